@@ -1,0 +1,5 @@
+import sys
+
+from madlib.cli import main
+
+sys.exit(main())

@@ -1,0 +1,39 @@
+"""Modality weights from self-assessment (Eq. 6): the model says which modality a question needs."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# The paper's modality query, then the four wordings of its robustness check. Each is followed by ": ".
+QUERIES = (
+    "To answer this question, which modality is needed (audio, video, or both)",
+    "Identify which modality is required to answer the question (audio, video, or both)",
+    "Given this question, select the necessary modality for reasoning (audio, video, or both)",
+    "Which modality does this question require (audio, video, or both)",
+    "State the modality relevant for answering this question (audio, video, both)",
+)
+MODALITY_WORDS = ("both", "video", "audio")  # in the order of Weights
+
+
+class Weights(NamedTuple):
+    """How much a question needs both streams, the video and the audio."""
+
+    av: float
+    v: float
+    a: float
+
+    @property
+    def winner(self) -> str:
+        """The branch with the largest weight; the earlier one in a tie."""
+        return self._fields[self.index(max(self))]
+
+
+def assessment_prompt(question: str, query: str = QUERIES[0]) -> str:
+    """The user text that the model is given beside both streams."""
+    return f"Question: {question}\n{query}: "
+
+
+def modality_weights(word_logits: Sequence[float]) -> Weights:
+    """Eq. 6: the softmax of the next-token logits of MODALITY_WORDS."""
+    odds = [math.exp(logit - max(word_logits)) for logit in word_logits]
+    return Weights(*(value / sum(odds) for value in odds))

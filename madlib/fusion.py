@@ -1,0 +1,85 @@
+"""Decoding rules. Each is linear in the four branches' logits, so a rule maps weights and gamma to four numbers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from madlib.errors import InputError
+from madlib.extraction import Weights
+
+GAMMA = 2.5
+
+
+class Coefficients(NamedTuple):
+    """What each branch's logits are multiplied by. A branch at zero is not run."""
+
+    av: float = 0.0
+    v: float = 0.0
+    a: float = 0.0
+    t: float = 0.0
+
+
+Rule = Callable[[Weights, float], Sequence[float] | Mapping[str, float]]
+
+
+def mad(w: Weights, gamma: float) -> Coefficients:
+    """Eq. 9, collected. Its contrasts are av against a, av against v, v against t, and a against t."""
+    return Coefficients(
+        av=2 + 2 * gamma * w.av,
+        v=1 + gamma * (w.v - w.av),
+        a=1 + gamma * (w.a - w.av),
+        t=-gamma * (w.v + w.a),
+    )
+
+
+def argmax(w: Weights, gamma: float) -> Coefficients:
+    """Only the winning modality's contrasts. The paper gives no strength; we use gamma."""
+    if w.winner == "av":
+        return Coefficients(av=2 + 2 * gamma, v=-gamma, a=-gamma)
+    return Coefficients(**{w.winner: 1 + gamma}, t=-gamma)
+
+
+def vcd_extended(w: Weights, gamma: float, alpha: float = 0.5) -> Coefficients:
+    """Both streams against every other branch, at the fixed strength that the paper's code uses."""
+    return Coefficients(av=1 + 3 * alpha, v=-alpha, a=-alpha, t=-alpha)
+
+
+RULES: dict[str, Rule] = {
+    "base": lambda w, gamma: Coefficients(av=1),
+    "mad": mad,
+    "uniform": lambda w, gamma: mad(Weights(1 / 3, 1 / 3, 1 / 3), gamma),
+    "argmax": argmax,
+    # The weight ablations do not renormalise.
+    "no-audio-weight": lambda w, gamma: mad(w._replace(a=0), gamma),
+    "no-video-weight": lambda w, gamma: mad(w._replace(v=0), gamma),
+    "no-joint-weight": lambda w, gamma: mad(w._replace(av=0), gamma),
+    "vcd-extended": vcd_extended,
+    # Not in the paper: the winning branch answers alone, with no contrast.
+    "single-stream": lambda w, gamma: Coefficients(**{w.winner: 1}),
+}
+
+
+def fuse(branch_logits: Mapping[str, Any], coefficients: Coefficients) -> Any:
+    """Eq. 9: the branches' logits, [vocab] each as tensors or arrays, give [vocab]."""
+    return sum(scale * branch_logits[branch] for branch, scale in coefficients._asdict().items() if scale)
+
+
+def find_rule(method: str | Rule) -> Rule:
+    if callable(method):
+        return method
+    if not isinstance(method, str) or method not in RULES:
+        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(RULES)}.")
+    return RULES[method]
+
+
+def branch_coefficients(rule: Rule, weights: Weights, gamma: float) -> Coefficients:
+    """Apply a rule, which may be a user's own, and check what it returns."""
+    result = rule(weights, gamma)
+    try:
+        named = result if isinstance(result, Mapping) else dict(zip(Coefficients._fields, result, strict=True))
+        coefficients = Coefficients(**{branch: float(scale) for branch, scale in named.items()})
+    except (TypeError, ValueError):
+        raise InputError(f"A rule must return a number for each of av, v, a and t, not {result!r}.") from None
+    if not any(coefficients) or not all(map(math.isfinite, coefficients)):
+        raise InputError(f"A rule's coefficients must be finite and not all zero; got {coefficients}.")
+    return coefficients

@@ -1,0 +1,27 @@
+"""Writing frames and sound as an mp4, for the demo world and the benchmark."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+
+from madlib.media.sound import SAMPLE_RATE
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, sound: np.ndarray | None = None) -> None:
+    """Frames are uint8 [height, width, 3]; sound is mono at 16 kHz. H.264 and AAC play in any browser."""
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        # One thread, because x264's output depends on their number.
+        video = container.add_stream("libx264", rate, options={"crf": "20", "preset": "veryfast", "threads": "1"})
+        audio = None if sound is None else container.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=64_000)
+        assert isinstance(video, av.VideoStream)
+        for index, pixels in enumerate(frames):
+            if not index:
+                video.height, video.width = pixels.shape[:2]
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(video.encode())
+        if audio is not None and sound is not None:
+            block = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
+            block.rate, block.pts = SAMPLE_RATE, 0
+            container.mux([*audio.encode(block), *audio.encode()])

@@ -1,0 +1,175 @@
+"""`load` and `Model.ask`: options are checked, clips are remembered, and the decoding loop is run."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import torch
+
+from madlib.answer import Answer, Step
+from madlib.decoding import assess, decode
+from madlib.errors import InputError
+from madlib.extraction import QUERIES, assessment_prompt
+from madlib.fusion import GAMMA, Rule, branch_coefficients, find_rule
+from madlib.media import Clip, ClipSource
+from madlib.media.clip import PathLike
+from madlib.models.adapter import Adapter, PreparedClip
+from madlib.models.loading import load_adapter
+from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, check_options
+
+ROOM_STEP = 512  # context is set aside for text in steps of this, so that most questions share one fit of a clip
+CACHED_CLIPS = 2
+
+logger = logging.getLogger("madlib")
+
+
+class Model:
+    """A loaded model. It keeps its latest clips' prefixes, and answers one question at a time."""
+
+    def __init__(self, name: str, adapter: Adapter) -> None:
+        self.name, self.adapter = name, adapter
+        self._clips: dict[ClipSource, tuple[int, PreparedClip]] = {}
+        self._lock, self._answering = threading.RLock(), False
+        self._ignored_streams: set[str] = set()
+
+    def __repr__(self) -> str:
+        network = self.adapter.network
+        return f"<Model {self.name}: {network.num_parameters():,} parameters, {network.dtype} on {network.device}>"
+
+    def ask(
+        self,
+        clip: PathLike | Clip,
+        question: str,
+        audio: PathLike | None = None,
+        method: str | Rule = "mad",
+        gamma: float = GAMMA,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        reader: str | None = None,
+        plausibility: float = 0.0,
+        query: str = QUERIES[0],
+        stream: Callable[[str], object] | None = None,
+        keep_logits: bool = False,
+    ) -> Answer:
+        """Answer a question, sent as typed, about a file or a Clip.
+
+        audio, start, end, reader: as in `read_clip`.
+        method: a name in `fusion.RULES`, or a function from weights and gamma to four coefficients.
+        plausibility: bar tokens that plain decoding finds less than this times as likely as its favourite.
+        query: the wording of the modality query.
+        stream: called with each new piece of the answer's text.
+        keep_logits: keep every branch's full logits in `answer.steps`.
+        """
+        rule = find_rule(method)
+        check_options(question, gamma, max_new_tokens, plausibility)
+        if isinstance(clip, Clip) and (audio, start, end, reader) != (None,) * 4:
+            raise InputError("This clip has already been read: give audio, start, end and reader to read_clip.")
+        source = clip if isinstance(clip, Clip) else ClipSource.find(clip, audio, start, end, reader)
+        with self._exclusive():
+            prepared = self._prepare(source, self._room(assessment_prompt(question, query), max_new_tokens))
+            weights = assess(self.adapter, prepared, question, query)
+            coefficients = branch_coefficients(rule, weights, gamma)
+            tokens = islice(
+                decode(self.adapter, prepared, question, coefficients, plausibility, keep_logits), max_new_tokens
+            )
+            steps = list(self._streamed(tokens, stream) if stream else tokens)
+        return Answer(
+            text=self._text(steps),
+            weights=weights,
+            method=method if isinstance(method, str) else getattr(method, "__name__", "custom"),
+            gamma=float(gamma),
+            finished=steps[-1].chosen.token in self.adapter.end_tokens,
+            coefficients=coefficients,
+            given=prepared.given,
+            steps=steps,
+        )
+
+    def forget(self) -> None:
+        """Free the cached prefixes of earlier clips."""
+        with self._exclusive():
+            self._clips.clear()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """An answer in progress owns the scratch rows of its clip's prefixes."""
+        with self._lock:
+            if self._answering:
+                raise InputError("A model cannot be used from inside its own stream or rule function.")
+            try:
+                self._answering = True
+                yield
+            finally:
+                self._answering = False
+
+    def _room(self, text: str, max_new_tokens: int) -> int:
+        text_tokens = len(self.adapter.tokenizer.encode(text, split_special_tokens=True, verbose=False))
+        room = math.ceil((text_tokens + max_new_tokens) / ROOM_STEP) * ROOM_STEP
+        if room >= self.adapter.context:
+            raise InputError(
+                f"A question of {text_tokens:,} tokens and an answer of up to {max_new_tokens:,} leave no room for "
+                f"the clip in this model's context of {self.adapter.context:,}."
+            )
+        return room
+
+    def _prepare(self, clip: Clip | ClipSource, room: int) -> PreparedClip:
+        source, budget = clip.source if isinstance(clip, Clip) else clip, self.adapter.context - room
+        cached_budget, prepared = self._clips.pop(source, (0, None))
+        # A clip that had to be reduced is fitted anew, so that no answer depends on the questions before it.
+        if not prepared or (budget != cached_budget and (prepared.given.notes or prepared.length > budget)):
+            clip = clip if isinstance(clip, Clip) else Clip(source)
+            self._check_senses(clip)
+            prepared = self.adapter.prepare(clip, budget)
+            if prepared.given.notes:
+                logger.warning("%s: the model is given %s.", clip.path.name, prepared.given)
+        self._clips[source] = budget, prepared
+        if len(self._clips) > CACHED_CLIPS:
+            del self._clips[next(iter(self._clips))]
+        return prepared
+
+    def _check_senses(self, clip: Clip) -> None:
+        streams = {"picture": (clip.has_video, self.adapter.sees), "sound": (clip.has_audio, self.adapter.hears)}
+        for stream, (present, taken) in streams.items():
+            if present and not taken:
+                if not (clip.has_video and clip.has_audio):
+                    raise InputError(f"{self.name} takes no {stream}, and {clip.path} has nothing else.")
+                if stream not in self._ignored_streams:
+                    logger.warning("%s takes no %s, so it ignores the %s of every clip.", self.name, stream, stream)
+                self._ignored_streams.add(stream)
+
+    def _text(self, steps: list[Step]) -> str:
+        tokens = [step.chosen.token for step in steps if step.chosen.token not in self.adapter.end_tokens]
+        return self.adapter.tokenizer.decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        ).strip()
+
+    def _streamed(self, steps: Iterator[Step], stream: Callable[[str], object]) -> Iterator[Step]:
+        seen, sent = [], 0
+        for step in steps:
+            seen.append(step)
+            # A character may take several tokens; it is held back until it is whole.
+            if piece := self._text(seen).rstrip("\ufffd")[sent:]:
+                stream(piece)
+                sent += len(piece)
+            yield step
+        if rest := self._text(seen)[sent:]:
+            stream(rest)
+
+
+def load(
+    name: PathLike = DEFAULT_MODEL,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    **options: Any,
+) -> Model:
+    """Load a model by its hub id, from a folder, or the built-in "demo".
+
+    The defaults are a GPU if there is one, and the checkpoint's own dtype. Other options, such as `device_map`,
+    `quantization_config` and `revision`, go to transformers' `from_pretrained`.
+    """
+    return Model(str(name), load_adapter(str(name), device, dtype, **options))

@@ -1,0 +1,121 @@
+"""From a model's name to its adapter, with one clear line for whatever stands in the way."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoProcessor, PreTrainedConfig
+
+from madlib.errors import InputError, first_line
+from madlib.models.adapter import Adapter
+from madlib.models.chat import ChatAdapter
+from madlib.models.qwen_omni import QwenOmniAdapter
+
+DEMO_FOLDER = Path(__file__).parents[1] / "demo" / "checkpoint"
+HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "token")
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+ALTERNATIVES = (
+    'Try a folder that holds the model, "HuggingFaceTB/SmolVLM2-500M-Video-Instruct" (2 GB, no hearing), '
+    'or "demo", which is built in.'
+)
+
+logger = logging.getLogger("madlib")
+
+
+def load_adapter(
+    name: str, device: str | torch.device | None, dtype: str | torch.dtype | None, **options: Any
+) -> Adapter:
+    source = str(DEMO_FOLDER) if name == "demo" else str(Path(name).expanduser()) if name.startswith("~") else name
+    if device is not None and "device_map" in options:
+        raise InputError("Give either device or device_map, not both.")
+    options = {"dtype": _dtype(dtype), "device_map": _device(device), **options}
+    hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+    with _quiet(), _explained(name):
+        config = _read_config(name, source, hub)
+        adapter_class, network_class = _choose_classes(name, config)
+        processor = AutoProcessor.from_pretrained(source, trust_remote_code=False, **hub)
+        adapter_class.check_supported(name, config, processor)
+    with _explained(name):
+        if not Path(source).is_dir() and not hub.get("local_files_only"):
+            _announce_download(name, hub)
+        with _quiet():
+            network, report = network_class.from_pretrained(source, output_loading_info=True, **options)
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
+        raise InputError(f"The checkpoint {name} lacks {len(missing)} of the model's tensors, such as {missing[0]}.")
+    return adapter_class(network.eval(), processor)
+
+
+def _read_config(name: str, source: str, hub: dict[str, Any]) -> PreTrainedConfig:
+    path = Path(source)
+    if (path.exists() or path.is_absolute() or source.startswith(".")) and not (path / "config.json").is_file():
+        raise InputError(f"{name} is not a model's folder: there is no config.json in it.")
+    return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
+
+
+def _choose_classes(name: str, config: PreTrainedConfig) -> tuple[type[Adapter], Any]:
+    if config.model_type in ("qwen2_5_omni", "qwen2_5_omni_thinker"):
+        return QwenOmniAdapter, transformers.Qwen2_5OmniThinkerForConditionalGeneration
+    if type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+        return ChatAdapter, transformers.AutoModelForMultimodalLM
+    raise InputError(f"{name} is not supported: a {config.model_type} model is not a chat model for video or sound.")
+
+
+def _announce_download(name: str, hub: dict[str, Any]) -> None:
+    # Offline, the weights may be cached all the same; if they are not, loading them says so.
+    with suppress(OSError), disable_progress_bars():
+        files = snapshot_download(name, allow_patterns="model*.safetensors", dry_run=True, **hub)
+        if size := sum(file.file_size for file in files if file.will_download):
+            logger.warning("Downloading %s: %.1f GB. It is kept for next time.", name, size / 1e9)
+
+
+def _dtype(dtype: str | torch.dtype | None) -> str | torch.dtype:
+    if dtype is None or dtype == "auto" or isinstance(dtype, torch.dtype):
+        return dtype or "auto"
+    if dtype not in DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    return DTYPES[dtype]
+
+
+def _device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InputError(f"The device {device!r} cannot be used: {first_line(error)}.") from None
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f'{name} does not fit on this GPU. Try device_map="auto", a quantization_config, or a smaller model.'
+        ) from None
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        cause: BaseException = error
+        while isinstance(cause.__cause__, OSError):  # transformers reports every refusal as a lost connection
+            cause = cause.__cause__
+        raise InputError(f"{name} cannot be loaded: {first_line(cause)}. {ALTERNATIVES}") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers warns at length about the speech parts, which are never loaded."""
+    settings = transformers.logging
+    verbosity = settings.get_verbosity()
+    settings.set_verbosity_error()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)

@@ -1,0 +1,88 @@
+"""Which frames Qwen2.5-Omni is given and at what size: its makers' recipe, fitted to the context where it overflows."""
+
+from dataclasses import dataclass
+
+import torch
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+from madlib.errors import InputError
+from madlib.media import Clip
+
+TOKEN_SIDE = 28  # pixels: one token is 2x2 patches of 14
+MAX_ASPECT = 200
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are those of qwen-omni-utils. A checkpoint may state its own as `media_recipe` in config.json."""
+
+    frame_rate: float = 2.0
+    min_frames: int = 4
+    max_frames: int = 768
+    min_pair_tokens: int = 128  # the model takes frames in pairs
+    max_pair_tokens: int = 768
+    min_image_tokens: int = 4
+    max_image_tokens: int = 16384
+
+
+@dataclass(frozen=True)
+class FramePlan:
+    times: tuple[float, ...]
+    size: tuple[int, int]
+    seconds_per_pair: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_still(self) -> bool:
+        return len(self.times) == 1
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """Tokens along time, height and width."""
+        return (len(self.times) + 1) // 2, self.size[0] // TOKEN_SIDE, self.size[1] // TOKEN_SIDE
+
+    @property
+    def tokens(self) -> int:
+        return self.grid[0] * _tokens(self.size)
+
+
+def plan_frames(clip: Clip, recipe: Recipe, budget: int) -> FramePlan:
+    """The recipe's frames or, if they exceed `budget` tokens, smaller ones and then fewer. The least may not fit."""
+    if max(clip.size) > MAX_ASPECT * min(clip.size):
+        raise InputError(f"{clip.path} is {clip.size[1]}x{clip.size[0]}; one side may be {MAX_ASPECT} times the other.")
+    duration = 0 if clip.is_still else clip.frame_count / clip.frame_rate
+    at_full_rate = int(max(duration * recipe.frame_rate, recipe.min_frames)) // 2
+    pairs = recipe_pairs = max(min(at_full_rate, recipe.max_frames // 2, clip.frame_count // 2), 1)
+    if clip.is_still:
+        least, most = recipe.min_image_tokens, recipe.max_image_tokens
+    else:
+        least, most = recipe.min_pair_tokens, recipe.max_pair_tokens
+
+    size = recipe_size = smart_resize(*clip.size, TOKEN_SIDE, least * TOKEN_SIDE**2, most * TOKEN_SIDE**2)
+    if pairs * _tokens(size) > budget:
+        size = min(size, _largest_size(clip.size, max(budget // pairs, least)), key=_tokens)
+        pairs = min(pairs, max(budget // _tokens(size), recipe.min_frames // 2))
+
+    notes = []
+    if size != recipe_size:
+        notes.append(f"resolution lowered from {recipe_size[1]}x{recipe_size[0]} to fit the context")
+    if pairs < min(at_full_rate, clip.frame_count // 2):
+        limit = "to fit the context" if pairs < recipe_pairs else f"to the limit of {recipe.max_frames} frames"
+        notes.append(f"frame rate lowered to {2 * pairs / duration:.2f} a second {limit}")
+    if clip.is_still:
+        return FramePlan((0.0,), size, 0.0, tuple(notes))
+    indices = torch.linspace(0, clip.frame_count - 1, 2 * pairs).round().long().tolist()
+    # The recipe states its nominal rate although rounding makes the true one differ a little, and so do we, to match
+    # the paper. A rate that is really lower must be stated, or the picture drifts away from the sound.
+    lowered = pairs < int(duration * recipe.frame_rate) // 2
+    seconds_per_pair = duration / pairs if lowered else 2 / recipe.frame_rate
+    return FramePlan(tuple(index / clip.frame_rate for index in indices), size, seconds_per_pair, tuple(notes))
+
+
+def _tokens(size: tuple[int, int]) -> int:
+    return size[0] * size[1] // TOKEN_SIDE**2
+
+
+def _largest_size(size: tuple[int, int], tokens: int) -> tuple[int, int]:
+    # Enlarged first, because smart_resize rounds down only when it shrinks.
+    return smart_resize(size[0] * 10_000, size[1] * 10_000, TOKEN_SIDE, 0, tokens * TOKEN_SIDE**2)
