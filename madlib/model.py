@@ -32,6 +32,7 @@ class Model:
 
     def __init__(self, name: str, adapter: Adapter) -> None:
         self.name, self.adapter = name, adapter
+        self.disclaimer: str = getattr(adapter.network.config, "disclaimer", "")  # goes wherever its results are shown
         self._clips: dict[ClipSource, tuple[int, PreparedClip]] = {}
         self._lock, self._answering = threading.RLock(), False
         self._ignored_streams: set[str] = set()

@@ -7,6 +7,7 @@ from madlib.errors import InputError
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-Omni-7B"
 MAX_NEW_TOKENS = 128
+YES_NO_INSTRUCTION = " Answer only 'Yes' or 'No'. Do not include any explanation."  # the paper's; `ask` never adds it
 
 
 def check_options(question: object, gamma: object, max_new_tokens: object, plausibility: object) -> None:

@@ -8,19 +8,20 @@ import numpy as np
 
 from madlib.media.sound import SAMPLE_RATE
 
+X264_OPTIONS = {"crf": "20", "preset": "veryfast", "threads": "1"}  # its output depends on the number of threads
 
-def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, sound: np.ndarray | None = None) -> None:
+
+def write_video(path: Path, frames: Iterable[np.ndarray] | None, rate: int, sound: np.ndarray | None) -> None:
     """Frames are uint8 [height, width, 3]; sound is mono at 16 kHz. H.264 and AAC play in any browser."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        # One thread, because x264's output depends on their number.
-        video = container.add_stream("libx264", rate, options={"crf": "20", "preset": "veryfast", "threads": "1"})
+        video = None if frames is None else container.add_stream("libx264", rate, X264_OPTIONS)
         audio = None if sound is None else container.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=64_000)
-        assert isinstance(video, av.VideoStream)
-        for index, pixels in enumerate(frames):
-            if not index:
-                video.height, video.width = pixels.shape[:2]
-            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(video.encode())
+        if isinstance(video, av.VideoStream) and frames is not None:
+            for index, pixels in enumerate(frames):
+                if not index:
+                    video.height, video.width = pixels.shape[:2]
+                container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+            container.mux(video.encode())
         if audio is not None and sound is not None:
             block = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
             block.rate, block.pts = SAMPLE_RATE, 0

@@ -13,7 +13,7 @@ from madlib.distortion import BRANCHES, equivalent_branch
 from madlib.errors import InputError
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import Clip
-from madlib.models.packed import PackedDecoder
+from madlib.models.packed import PackedDecoder, Prefix
 from madlib.models.prompt import Prompt
 
 
@@ -73,8 +73,8 @@ class Adapter(ABC):
         chat = self.conversation(media, question)
         return self.processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
 
-    def prompt(self, media: Sequence[str], tokens: list[int], inputs: Callable[[], dict[str, Any]]) -> Prompt:
-        return Prompt(self.decoder, self.tokenizer, partial(self.render, media), tokens, inputs)
+    def prompt(self, media: Sequence[str], tokens: list[int], prefill: Callable[[int], Prefix]) -> Prompt:
+        return Prompt(self.tokenizer, partial(self.render, media), tokens, prefill)
 
 
 def too_long(clip: Clip, cause: str) -> InputError:

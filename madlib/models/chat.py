@@ -1,28 +1,171 @@
 """The general adapter: a transformers chat model that takes video, sound or both, through its own processor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from functools import cache, partial
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from transformers import BatchFeature, PreTrainedModel, ProcessorMixin
+from transformers import BatchFeature, PreTrainedConfig, PreTrainedModel, ProcessorMixin
 from transformers.video_utils import VideoMetadata
 
 from madlib.answer import Given
-from madlib.distortion import hears, sees
+from madlib.distortion import BRANCHES, equivalent_branch, hears, sees
 from madlib.errors import InputError
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import SAMPLE_RATE, Clip
 from madlib.models.adapter import Adapter, PreparedClip, too_long
+from madlib.models.packed import Prefix
 from madlib.models.prompt import PLACEHOLDER, Prompt
 
 DEFAULT_FRAMES = 16  # for a processor that states neither a count nor a rate
+PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
+
+Media = dict[str, dict[str, Any]]  # each item of the user turn: its kind, and the processor's arguments for it
 
 
 class ChatAdapter(Adapter):
+    def __init__(self, network: PreTrainedModel, processor: ProcessorMixin) -> None:
+        super().__init__(network, processor)
+        self.sees, self.hears = _senses(network.config, processor)
+        self._longest_heard = 0.0
+
+    @staticmethod
+    def check_supported(name: str, config: PreTrainedConfig, processor: ProcessorMixin) -> None:
+        if not any(_senses(config, processor)):
+            raise InputError(f"{name} is not supported: it takes neither video nor sound.")
+        if not processor.chat_template:
+            raise InputError(f"{name} is not supported: it has no chat template.")
+        if hasattr(config, "thinker_config") or config.is_encoder_decoder:
+            raise InputError(f"{name} is not supported: a {config.model_type} model needs an adapter of its own.")
+        if other := set(getattr(config.get_text_config(), "layer_types", None) or ()) - PACKABLE_LAYERS:
+            raise InputError(f"{name} is not supported: its {min(other)} layers cannot share the packed forward.")
+
+    @cached_property
+    def modality_tokens(self) -> list[int]:
+        """Where the template ends in "Assistant:", an answer's first token carries a space."""
+        reply = {"role": "assistant", "content": [{"type": "text", "text": PLACEHOLDER}]}
+        answered = self.processor.apply_chat_template([*self.conversation([], "?"), reply], tokenize=False)
+        space = " " * answered.startswith(f"{self.render([], '?')} {PLACEHOLDER}")
+        return [self.tokenizer.encode(space + word, add_special_tokens=False)[0] for word in MODALITY_WORDS]
+
     def prepare(self, clip: Clip, budget: int) -> PreparedClip:
-        raise NotImplementedError
+        has_video, has_audio = clip.has_video and self.sees, clip.has_audio and self.hears
+        if has_audio and not self._hears_to_the_end(clip.sound_duration):
+            raise too_long(clip, "its processor would cut the sound short")
+        sound: Media = {"audio": {"audio": [clip.sound()]}} if has_audio else {}
+        recipe = indices = self._frame_indices(clip) if has_video else []
+        while True:
+            picture = self._picture(clip, indices) if has_video else {}
+            whole = self._process(picture | sound)
+            if (length := _length(whole)) <= budget:
+                break
+            if len(indices) <= 2:
+                raise too_long(clip, f"it takes {length:,} tokens, and there is room for {budget:,}")
+            indices = _evenly(recipe, max(len(indices) * budget // length, 2))
+
+        media = {b: (picture if sees(b) else {}) | (sound if hears(b) else {}) for b in BRANCHES}
+        full = equivalent_branch("av", has_video, has_audio)
+        others = {equivalent_branch(branch, has_video, has_audio) for branch in BRANCHES} - {full}
+        inputs = {full: whole} | {branch: self._process(media[branch]) for branch in others}
+        pixels = whole.get("pixel_values_videos", whole.get("pixel_values"))
+        given = Given(
+            frame_times=tuple(index / (clip.frame_rate or 1) for index in indices),
+            frame_size=tuple(pixels.shape[-2:]) if has_video and pixels.ndim > 3 else clip.size,
+            picture_tokens=_length(inputs["v"]) - _length(inputs["t"]) if has_video else 0,
+            sound_seconds=clip.sound_duration if has_audio else 0,
+            sound_tokens=_length(inputs["a"]) - _length(inputs["t"]) if has_audio else 0,
+            notes=(f"frames cut from {len(recipe)} to fit the context",) * (len(indices) < len(recipe)),
+        )
+        encoded: dict[str, list[Any]] = {"image": [], "audio": []} if full == "av" else {}
+
+        def make_prompt(branch: str) -> Prompt:
+            tokens = inputs[branch]["input_ids"][0].tolist()
+            return self.prompt(list(media[branch]), tokens, partial(self._prefill, inputs[branch], encoded))
+
+        return PreparedClip.build(given, make_prompt)
+
+    def _frame_indices(self, clip: Clip) -> list[int]:
+        if clip.is_still:
+            return [0]
+        sampler = self.processor.video_processor
+        most, rate = getattr(sampler, "num_frames", None), getattr(sampler, "fps", None)
+        if not most and not rate:
+            return _evenly(list(range(clip.frame_count)), min(DEFAULT_FRAMES, clip.frame_count))
+        indices = sampler.sample_frames(_metadata(clip), num_frames=most and min(most, clip.frame_count), fps=rate)
+        return [int(index) for index in indices] or [0]
+
+    def _picture(self, clip: Clip, indices: list[int]) -> Media:
+        if clip.is_still:
+            return {"image": {"images": [[torch.from_numpy(clip.frames([0])[0]).permute(2, 0, 1)]]}}
+        frames = torch.from_numpy(clip.frames([index / clip.frame_rate for index in indices])).permute(0, 3, 1, 2)
+        options = {"video_metadata": [_metadata(clip, indices)], "do_sample_frames": False}
+        return {"video": {"videos": [frames], **options}}
+
+    def _process(self, media: Media) -> BatchFeature:
+        text = self.render(list(media), PLACEHOLDER)
+        arguments = {name: value for item in media.values() for name, value in item.items()}
+        has_start = bool(self.tokenizer.bos_token) and text.startswith(self.tokenizer.bos_token)
+        if "audio" in media:
+            arguments["sampling_rate"] = SAMPLE_RATE
+        return self.processor(text=[text], add_special_tokens=not has_start, return_tensors="pt", **arguments)
+
+    def _hears_to_the_end(self, seconds: float) -> bool:
+        """Many processors cut a sound at 30 s without a word, and state that limit nowhere in common. So we test."""
+        if seconds > self._longest_heard:
+            silence = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
+            late_noise = silence.copy()
+            late_noise[-SAMPLE_RATE // 10 :: 7] = 0.5
+            first, second = (self._process({"audio": {"audio": [sound]}}) for sound in (silence, late_noise))
+            if all(torch.equal(value, second[name]) for name, value in first.items() if torch.is_tensor(value)):
+                return False
+            self._longest_heard = seconds
+        return True
+
+    def _prefill(self, inputs: BatchFeature, encoded: dict[str, list[Any]], length: int) -> Prefix:
+        with ExitStack() as stack:
+            for modality, outputs in encoded.items():
+                if (encoder := self.network.get_encoder(modality)) is not self.network:
+                    stack.enter_context(_remembering(encoder, outputs))
+            return self.decoder.prefill(dict(copy(inputs).to(self.network.device, dtype=self.network.dtype)), length)
+
+
+def _senses(config: PreTrainedConfig, processor: ProcessorMixin) -> tuple[bool, bool]:
+    """Whether the model sees, and whether it hears. A family may share a processor with sizes that cannot hear."""
+    parts = processor.get_attributes()
+    takes_sound = "feature_extractor" in parts or "audio_processor" in parts
+    return "video_processor" in parts, takes_sound and getattr(config, "audio_config", True) is not None
+
+
+def _metadata(clip: Clip, indices: list[int] | None = None) -> VideoMetadata:
+    height, width = clip.size
+    duration = clip.frame_count / clip.frame_rate
+    return VideoMetadata(clip.frame_count, clip.frame_rate, width, height, duration, frames_indices=indices)
+
+
+def _length(inputs: BatchFeature) -> int:
+    return inputs["input_ids"].shape[1]
+
+
+def _evenly(indices: list[int], how_many: int) -> list[int]:
+    return [indices[round(place)] for place in np.linspace(0, len(indices) - 1, how_many)]
+
+
+@contextmanager
+def _remembering(encoder: torch.nn.Module, outputs: list[Any]) -> Iterator[None]:
+    """The encoder's nth call returns the nth of `outputs`, so the second branch with a stream does not encode it."""
+    stock, calls = encoder.forward, count()
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if (call := next(calls)) == len(outputs):
+            outputs.append(stock(*args, **kwargs))
+        return copy(outputs[call])  # the model goes on to overwrite its fields
+
+    try:
+        encoder.forward = forward
+        yield
+    finally:
+        encoder.forward = stock

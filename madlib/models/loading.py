@@ -37,15 +37,15 @@ def load_adapter(
         raise InputError("Give either device or device_map, not both.")
     options = {"dtype": _dtype(dtype), "device_map": _device(device), **options}
     hub = {key: options[key] for key in HUB_OPTIONS if key in options}
-    with _quiet(), _explained(name):
+    with quiet(), _explained(name):
         config = _read_config(name, source, hub)
         adapter_class, network_class = _choose_classes(name, config)
         processor = AutoProcessor.from_pretrained(source, trust_remote_code=False, **hub)
         adapter_class.check_supported(name, config, processor)
     with _explained(name):
         if not Path(source).is_dir() and not hub.get("local_files_only"):
-            _announce_download(name, hub)
-        with _quiet():
+            announce_download(name, hub)
+        with quiet():
             network, report = network_class.from_pretrained(source, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
         raise InputError(f"The checkpoint {name} lacks {len(missing)} of the model's tensors, such as {missing[0]}.")
@@ -67,7 +67,7 @@ def _choose_classes(name: str, config: PreTrainedConfig) -> tuple[type[Adapter],
     raise InputError(f"{name} is not supported: a {config.model_type} model is not a chat model for video or sound.")
 
 
-def _announce_download(name: str, hub: dict[str, Any]) -> None:
+def announce_download(name: str, hub: dict[str, Any]) -> None:
     # Offline, the weights may be cached all the same; if they are not, loading them says so.
     with suppress(OSError), disable_progress_bars():
         files = snapshot_download(name, allow_patterns="model*.safetensors", dry_run=True, **hub)
@@ -110,12 +110,14 @@ def _explained(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """transformers warns at length about the speech parts, which are never loaded."""
+def quiet() -> Iterator[None]:
+    """transformers warns at length about the speech parts, which are never loaded, and draws a bar for any load."""
     settings = transformers.logging
     verbosity = settings.get_verbosity()
     settings.set_verbosity_error()
+    hook = settings.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
     try:
         yield
     finally:
         settings.set_verbosity(verbosity)
+        settings.set_tqdm_hook(hook)

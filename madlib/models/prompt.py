@@ -3,30 +3,28 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from madlib.errors import InputError
-from madlib.models.packed import PackedDecoder, Prefix
+from madlib.models.packed import Prefix
 
 PLACEHOLDER = "QZXQ"  # stands for the question while the prompt is laid out
 
 
 class Prompt:
     """`render` applies the chat template to a question. `tokens` is the prompt for PLACEHOLDER with its media
-    expanded, and `inputs` builds the network's inputs for those tokens. It is called only if the branch is run.
+    expanded, and `prefill` caches a given number of those tokens. It is called only if the branch is run.
     """
 
     def __init__(
         self,
-        decoder: PackedDecoder,
         tokenizer: PreTrainedTokenizerBase,
         render: Callable[[str], str],
         tokens: list[int],
-        inputs: Callable[[], dict[str, Any]],
+        prefill: Callable[[int], Prefix],
     ) -> None:
-        self._decoder, self._tokenizer, self._render, self._inputs = decoder, tokenizer, render, inputs
+        self._tokenizer, self._render, self._prefill = tokenizer, render, prefill
         self.tokens = tokens
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special_text = re.compile("|".join(map(re.escape, special.values())))
@@ -41,7 +39,9 @@ class Prompt:
 
     @cached_property
     def prefix(self) -> Prefix:
-        return self._decoder.prefill(self._inputs(), self.prefix_length)
+        prefix = self._prefill(self.prefix_length)
+        del self._prefill  # and with it the pixels and features that it holds
+        return prefix
 
     def suffix(self, question: str) -> list[int]:
         """The tokens after the prefix, up to where the answer begins."""

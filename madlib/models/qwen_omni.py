@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, zip_longest
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from madlib.answer import Given
 from madlib.distortion import hears, sees
 from madlib.media import SAMPLE_RATE, Clip
 from madlib.models.adapter import Adapter, PreparedClip, too_long
+from madlib.models.packed import Prefix
 from madlib.models.prompt import PLACEHOLDER, Prompt
 from madlib.models.qwen_recipe import FramePlan, Recipe, plan_frames
 
@@ -65,7 +65,7 @@ class QwenOmniAdapter(Adapter):
         def make_prompt(branch: str) -> Prompt:
             shown, heard = plan if sees(branch) else None, mel_frames if hears(branch) else 0
             media, tokens = self.lay_out(shown, heard)
-            return self.prompt(media, tokens, partial(self._inputs, tokens, shown, heard, features))
+            return self.prompt(media, tokens, partial(self._prefill, tokens, shown, heard, features))
 
         return PreparedClip.build(given, make_prompt)
 
@@ -107,10 +107,7 @@ class QwenOmniAdapter(Adapter):
             return
         limit = VISION_BATCH_TOKENS["cpu" if self.network.device.type == "cpu" else "accelerator"]
         pairs = max(limit * plan.grid[0] // plan.tokens, 1)
-        resized = (
-            resize(torch.from_numpy(frame).permute(2, 0, 1), plan.size, InterpolationMode.BICUBIC, antialias=True)
-            for frame in frames
-        )
+        resized = (resized_frame(frame, plan) for frame in frames)
         while group := list(islice(resized, 2 * pairs)):
             batch = self.processor.video_processor(
                 [torch.stack(group)],
@@ -149,9 +146,14 @@ class QwenOmniAdapter(Adapter):
         return [*tokens, config.audio_end_token_id]
 
     @torch.inference_mode()
-    def _inputs(
-        self, tokens: list[int], plan: FramePlan | None, mel_frames: int, features: dict[str, Callable[[], Tensor]]
-    ) -> dict[str, Any]:
+    def _prefill(
+        self,
+        tokens: list[int],
+        plan: FramePlan | None,
+        mel_frames: int,
+        features: dict[str, Callable[[], Tensor]],
+        length: int,
+    ) -> Prefix:
         config, embed = self.network.config, self.network.get_input_embeddings()
         input_ids = torch.tensor([tokens], device=embed.weight.device)
         embeddings = embed(input_ids)
@@ -160,11 +162,12 @@ class QwenOmniAdapter(Adapter):
             embeddings[input_ids == mark] = features["picture"]().to(embeddings)
         if mel_frames:
             embeddings[input_ids == config.audio_token_id] = features["sound"]().to(embeddings)
-        return {
+        inputs = {
             "inputs_embeds": embeddings,
             "position_ids": self.positions(tokens, plan, mel_frames).to(embeddings.device),
             "attention_mask": torch.ones_like(input_ids),
         }
+        return self.decoder.prefill(inputs, length)
 
     def _see(self, clip: Clip, plan: FramePlan) -> Tensor:
         encoder, device = self.network.get_encoder("image"), self.network.device
@@ -178,6 +181,11 @@ class QwenOmniAdapter(Adapter):
     def _hear(self, clip: Clip) -> Tensor:
         features = self.mel_features(clip.sound())[None].to(self.network.device, self.network.dtype)
         return self.network.get_audio_features(features, torch.ones_like(features[:, 0], dtype=torch.long))[0]
+
+
+def resized_frame(frame: np.ndarray, plan: FramePlan) -> Tensor:
+    """uint8 [3, height, width], bit for bit as the recipe resizes it."""
+    return resize(torch.tensor(frame).permute(2, 0, 1), plan.size, InterpolationMode.BICUBIC, antialias=True)
 
 
 def _sound_tokens(mel_frames: int) -> int:

@@ -15,6 +15,7 @@ from transformers import Qwen2_5OmniThinkerConfig, Qwen2_5OmniThinkerForConditio
 
 from madlib.extraction import MODALITY_WORDS, assessment_prompt
 from madlib.models.qwen_omni import SYSTEM_PROMPT
+from madlib.options import YES_NO_INSTRUCTION
 
 SPECIAL_NAMES = (
     *("endoftext", "im_start", "im_end", "AUDIO", "audio_bos", "audio_eos"),
@@ -25,10 +26,7 @@ WORD_PATTERN = (
 )
 PROMPT_CORPUS = (
     *(*MODALITY_WORDS, "Yes", "No", "system", "user", "assistant", "\n\n", SYSTEM_PROMPT),
-    assessment_prompt(
-        "Is the dog barking visible in the video? Describe what you hear. "
-        "Answer only 'Yes' or 'No'. Do not include any explanation."
-    ),
+    assessment_prompt("Is the dog barking visible in the video? Describe what you hear." + YES_NO_INSTRUCTION),
 )
 CHAT_TEMPLATE = (
     "{% for m in messages %}{% if loop.first and m.role != 'system' %}"

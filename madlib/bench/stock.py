@@ -1,0 +1,46 @@
+"""The baseline: MAD as five stock passes, the way the paper's code runs Qwen2.5-Omni."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from madlib.distortion import BRANCHES, hears, sees
+from madlib.extraction import assessment_prompt, modality_weights
+from madlib.fusion import GAMMA, fuse, mad
+from madlib.media import read_clip
+from madlib.models.qwen_omni import QwenOmniAdapter, resized_frame
+from madlib.models.qwen_recipe import plan_frames
+
+
+@torch.inference_mode()
+def five_stock_passes(adapter: QwenOmniAdapter, path: Path, question: str) -> int:
+    """MAD's first token. To the baseline's benefit, the file is decoded and resized only once for all five."""
+    clip = read_clip(path)
+    plan = plan_frames(clip, adapter.recipe, adapter.context)
+    frames = torch.stack([resized_frame(frame, plan) for frame in clip.iter_frames(plan.times)])
+    sound = clip.sound()
+
+    def next_logits(branch: str, text: str) -> Tensor:
+        inputs = _inputs(adapter, text, frames if sees(branch) else None, sound if hears(branch) else None)
+        return adapter.network(**inputs, use_cache=True).logits[0, -1].float()
+
+    weights = modality_weights(next_logits("av", assessment_prompt(question))[adapter.modality_tokens].tolist())
+    return int(fuse({branch: next_logits(branch, question) for branch in BRANCHES}, mad(weights, GAMMA)).argmax())
+
+
+def _inputs(adapter: QwenOmniAdapter, text: str, frames: Tensor | None, sound: np.ndarray | None) -> dict[str, Any]:
+    both, options = frames is not None and sound is not None, {}
+    if frames is not None:
+        options |= {"videos": [frames], "cap_pixels_per_frame": False}
+    if sound is not None:
+        options["audio"] = [sound]
+    if both and hasattr(adapter.processor, "load_audio_from_video"):  # renamed after transformers 5.17
+        options |= {"load_audio_from_video": True, "audio_from_video_indices": [0]}
+    elif both:
+        options["use_audio_in_video"] = True
+    media = ["video"] if frames is not None else ["audio"] if sound is not None else []
+    inputs = adapter.processor(text=adapter.render(media, text), return_tensors="pt", **options)
+    return {**inputs.to(adapter.network.device), "use_audio_in_video": both}

@@ -1,0 +1,96 @@
+"""The general adapter against the oracle: three tiny random families, and SmolVLM2's real weights."""
+
+import chat_models
+import pytest
+import torch
+from chat_models import ChatOracle
+from clips import random_frames, random_sound, write_film, write_wav
+from huggingface_hub import hf_hub_download
+from oracle import assert_agrees
+from PIL import Image
+
+import madlib
+from madlib.demo import Scene
+
+QUESTION = "Is the dog barking?"
+FRAMES, SOUND = random_frames(20), random_sound(2)  # what the `film` fixture holds
+SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp(name) for name in ("sighted_and_hearing", "sighted", "hearing")}
+    for name, folder in folders.items():
+        getattr(chat_models, f"write_{name}")(folder)
+    return folders
+
+
+def ask(model, path, question=QUESTION, **options):
+    return model.ask(path, question, **{"max_new_tokens": 10, "keep_logits": True, **options})
+
+
+def test_a_model_with_both_senses_is_exact_and_encodes_each_stream_once(folders, film):
+    model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
+    encoded = []
+    for modality in ("image", "audio"):
+        first_part = next(model.adapter.network.get_encoder(modality).children())
+        first_part.register_forward_hook(lambda *_, modality=modality: encoded.append(modality))
+    for question in (QUESTION, "What?"):
+        assert_agrees(ask(model, film, question), oracle.mad(question, (FRAMES, 10), SOUND))
+    assert sorted(encoded) == ["audio", "image"]
+
+
+def test_a_still_image_with_sound(folders, tmp_path):
+    model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
+    (image := Image.fromarray(FRAMES[0])).save(tmp_path / "photo.png")
+    answer = ask(model, tmp_path / "photo.png", audio=write_wav(tmp_path / "sound.wav", SOUND))
+    assert_agrees(answer, oracle.mad(QUESTION, image, SOUND))
+
+
+def test_a_model_without_ears_is_exact_and_says_once_that_it_ignores_the_sound(folders, film, media, caplog):
+    model = madlib.load(folders["sighted"])
+    answer = ask(model, film)
+    assert_agrees(answer, ChatOracle(folders["sighted"], space=" ").mad(QUESTION, (FRAMES, 10)))
+    assert "no sound" in str(answer.given)
+    ask(model, media / "h264.mp4")
+    assert caplog.text.count("ignores the sound") == 1
+    with pytest.raises(madlib.InputError, match="takes no sound"):
+        ask(model, media / "audio.flac")
+
+
+def test_a_model_without_eyes(folders, film):
+    assert_agrees(ask(madlib.load(folders["hearing"]), film), ChatOracle(folders["hearing"]).mad(QUESTION, None, SOUND))
+
+
+@pytest.mark.parametrize("name", ["hearing", "sighted_and_hearing"])
+def test_a_sound_that_the_processor_would_cut_is_refused(folders, tmp_path, name):
+    model, path = madlib.load(folders[name]), write_wav(tmp_path / "long.wav", random_sound(33))
+    with pytest.raises(madlib.InputError, match="--start and --end"):
+        ask(model, path)
+    assert ask(model, path, start=4, max_new_tokens=1).given.sound_seconds == 29
+
+
+def test_a_long_film_is_given_fewer_frames_from_end_to_end(folders, tmp_path):
+    path = write_film(tmp_path / "long.mkv", random_frames(400, 96, 96), 2)
+    given = ask(madlib.load(folders["sighted"]), path, max_new_tokens=1).given
+    assert given.picture_tokens <= 2048 - 512
+    assert (given.frame_times[0], given.frame_times[-1]) == (0, 199.5)
+    assert "frames cut from 400" in str(given)
+
+
+def test_real_smolvlm2_equals_stock_generate_and_the_oracle(tmp_path):
+    try:
+        hf_hub_download(SMOLVLM, "model.safetensors")
+    except OSError:
+        pytest.skip(f"{SMOLVLM} cannot be downloaded")
+    path, question = Scene("duck", "dog").write(tmp_path / "duck.mp4"), "Describe this video in one sentence."
+    video = madlib.read_clip(path).frames([index / 8 for index in range(16)]), 8
+    model, oracle = madlib.load(SMOLVLM), ChatOracle(SMOLVLM, space=" ")
+    inputs = oracle.inputs(question, video, None)
+    with torch.inference_mode():
+        expected = oracle.network.generate(**inputs, do_sample=False, max_new_tokens=24)
+    base, mad = (ask(model, path, question, method=method, max_new_tokens=24) for method in ("base", "mad"))
+    assert base.tokens == expected[0, inputs["input_ids"].shape[1] :].tolist()
+    assert "duck" in base.text
+    assert "duck" in mad.text
+    assert mad.tokens[:1] == oracle.mad(question, video, steps=1)[1]
