@@ -32,7 +32,8 @@ def five_stock_passes(adapter: QwenOmniAdapter, path: Path, question: str) -> in
 
 
 def _inputs(adapter: QwenOmniAdapter, text: str, frames: Tensor | None, sound: np.ndarray | None) -> dict[str, Any]:
-    both, options = frames is not None and sound is not None, {}
+    both = frames is not None and sound is not None
+    options: dict[str, Any] = {}
     if frames is not None:
         options |= {"videos": [frames], "cap_pixels_per_frame": False}
     if sound is not None:

@@ -31,12 +31,12 @@ class Sound:
 
     def samples(self, start: float, end: float | None) -> np.ndarray:
         """The sound from `start` to `end`, or to its own end if that comes first. A late start or a gap is silence."""
-        pieces = []
+        pieces: list[np.ndarray] = []
         for rate, blocks in groupby(self._decode(start, end), key=lambda block: block[0]):
             written, parts = round(sum(map(len, pieces)) * rate / SAMPLE_RATE), [np.zeros(0, np.float32)]
-            for index, (_, time, block) in enumerate(blocks):
+            for _, time, block in blocks:
                 gap = round((time - start) * rate) - written
-                if index and written and abs(gap) < LONGEST_JITTER * rate:
+                if written and gap < LONGEST_JITTER * rate:  # only what precedes the start is ever dropped
                     gap = 0
                 parts.append(np.concatenate([np.zeros(gap, np.float32), block]) if gap > 0 else block[-gap:])
                 written += len(parts[-1])

@@ -57,10 +57,10 @@ class QwenOmniAdapter(Adapter):
             given = replace(
                 given, frame_times=plan.times, frame_size=plan.size, picture_tokens=plan.tokens, notes=plan.notes
             )
-        features: dict[str, Callable[[], Tensor]] = {
-            "picture": cache(partial(self._see, clip, plan)),
-            "sound": cache(partial(self._hear, clip)),
-        }
+        # Each encoder runs once, when the first branch that holds its stream does.
+        features: dict[str, Callable[[], Tensor]] = {"sound": cache(partial(self._hear, clip))}
+        if plan:
+            features["picture"] = cache(partial(self._see, clip, plan))
 
         def make_prompt(branch: str) -> Prompt:
             shown, heard = plan if sees(branch) else None, mel_frames if hears(branch) else 0
@@ -120,7 +120,7 @@ class QwenOmniAdapter(Adapter):
             yield batch["pixel_values_videos"], batch["video_grid_thw"]
 
     def mel_features(self, sound: np.ndarray) -> Tensor:
-        """[mel bins, frames]. The stock call pads to 300 s and cuts there; one window of zeros gives the same values."""
+        """[mel bins, frames]. The stock call pads to 300 s and cuts there; a little padding gives the same values."""
         extractor, frames = self.processor.feature_extractor, self._mel_frames(sound)
         length = frames * extractor.hop_length + 2 * extractor.n_fft
         if len(sound) <= extractor.n_samples:

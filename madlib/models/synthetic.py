@@ -90,7 +90,7 @@ def write_random_checkpoint(folder: Path, size: Size, seed: int = 0) -> None:
 def write_description(
     folder: Path, size: Size, corpus: Iterable[str] = (), **settings: Any
 ) -> Qwen2_5OmniThinkerConfig:
-    """Write everything but the weights. Each word of `corpus` becomes a token; `settings` go in the thinker's config."""
+    """Write everything but the weights. Each word of `corpus` becomes a token; `settings` join the thinker's."""
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = _train_tokenizer([*PROMPT_CORPUS, *corpus])
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
