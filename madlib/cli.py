@@ -95,7 +95,7 @@ def demo_evaluate(args: argparse.Namespace) -> None:
     model = load(args.model)
     table = summarise(evaluate(model, args.clips, args.methods))
     print(f"Percent, measured on the model {model.name}, with {args.clips} new clips and held-out wordings.")
-    print(table.to_string(float_format="{:.1f}".format, na_rep="-"))
+    print(table.to_string(float_format="{:.1f}".format, na_rep="-", index_names=False))
     print(model.disclaimer)
 
 

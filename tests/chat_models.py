@@ -117,7 +117,7 @@ class ChatOracle(Oracle):
         elif picture is not None:
             frames, rate = picture
             metadata = {"total_num_frames": len(frames), "fps": rate, "duration": len(frames) / rate}
-            kinds, options = ["video"], {"videos": [frames], "video_metadata": [metadata], "do_sample_frames": True}
+            kinds, options = ["video"], {"videos": [[frames]], "video_metadata": [metadata], "do_sample_frames": True}
         if sound is not None:
             kinds, options = [*kinds, "audio"], options | {"audio": [sound], "sampling_rate": 16000}
         chat = [{"role": "user", "content": [*({"type": kind} for kind in kinds), {"type": "text", "text": text}]}]

@@ -103,7 +103,7 @@ class ChatAdapter(Adapter):
             return {"image": {"images": [[torch.from_numpy(clip.frames([0])[0]).permute(2, 0, 1)]]}}
         frames = torch.from_numpy(clip.frames([index / clip.frame_rate for index in indices])).permute(0, 3, 1, 2)
         options = {"video_metadata": [_metadata(clip, indices)], "do_sample_frames": False}
-        return {"video": {"videos": [frames], **options}}
+        return {"video": {"videos": [[frames]], **options}}
 
     def _process(self, media: Media) -> BatchFeature:
         text = self.render(list(media), PLACEHOLDER)

@@ -1,0 +1,87 @@
+"""Pictures of one answer: what the model was given, the weights, and the branches."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.signal import spectrogram
+from scipy.special import softmax
+
+from madlib.answer import Answer
+from madlib.errors import InputError
+from madlib.media import SAMPLE_RATE, Clip
+from madlib.report.style import BRANCH_LABELS, COLOURS, ONE_COLUMN, TWO_COLUMNS, paper_style
+
+if TYPE_CHECKING:
+    from madlib.model import Model
+
+SHOWN_FRAMES = 4
+FEWEST_TOKENS = 2
+
+
+@paper_style()
+def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
+    """Some of the frames that the model was given, and the sound as a spectrogram."""
+    times = answer.given.frame_times
+    times = tuple(times[round(i)] for i in np.linspace(0, len(times) - 1, min(SHOWN_FRAMES, len(times))))
+    widths = [1.0] * len(times) + [2.0] * bool(answer.given.sound_tokens)
+    figure, [axes] = plt.subplots(1, len(widths), figsize=(TWO_COLUMNS, 1.75), width_ratios=widths, squeeze=False)
+    for ax, time, frame in zip(axes, times, clip.frames(times) if times else (), strict=False):
+        ax.imshow(frame)
+        ax.set_title(f"{time:.1f} s")
+        ax.set_axis_off()
+    if answer.given.sound_tokens:
+        _draw_sound(axes[-1], clip.sound())
+    figure.supxlabel(f"The model {Path(model.name).name} was given {answer.given}.")
+    return figure
+
+
+@paper_style()
+def plot_weights(model: "Model", answer: Answer) -> Figure:
+    figure, ax = plt.subplots(figsize=(ONE_COLUMN, 1.45))
+    colours = [COLOURS[branch] for branch in answer.weights._fields]
+    bars = ax.barh(["both", "video", "audio"], answer.weights, color=colours)
+    ax.bar_label(bars, fmt="{:.2f}", padding=2)
+    ax.set(xlim=(0, 1.12), ylim=(2.6, -0.6), xticks=[0, 0.5, 1], xlabel="Weight from self-assessment")
+    _credit(figure, model, "\n")
+    return figure
+
+
+@paper_style()
+def plot_branches(model: "Model", answer: Answer, step: int = 0) -> Figure:
+    """Each branch's probabilities at one step, for the tokens that any of them favours, and the fused ones."""
+    logits = answer.steps[step].logits
+    if not logits:
+        raise InputError("This answer has no logits to draw. Ask with keep_logits=True.")
+    favourites = [*np.argsort(-logits["fused"])[:FEWEST_TOKENS], *(values.argmax() for values in logits.values())]
+    tokens = list(dict.fromkeys(map(int, favourites)))
+    labels = [model.adapter.tokenizer.decode([token]).strip() or f"token {token}" for token in tokens]
+    size = (TWO_COLUMNS, 1.1 + 0.2 * len(tokens))
+    figure, axes = plt.subplots(1, len(logits), figsize=size, sharex=True, sharey=True)
+    for ax, (branch, values) in zip(axes, logits.items(), strict=True):
+        bars = ax.barh(range(len(tokens)), softmax(values)[tokens], color=COLOURS[branch])
+        ax.bar_label(bars, fmt="{:.2f}", padding=2)
+        if branch == "fused":
+            ax.set_title(f"fused\n({answer.method})", fontweight="bold")
+        else:
+            ax.set_title(f"{BRANCH_LABELS[branch]}\ncoefficient {getattr(answer.coefficients, branch):+.2f}")
+        ax.set(xlim=(0, 1.3), ylim=(len(tokens) - 0.4, -0.6), xticks=[0, 0.5, 1], xlabel="Probability")
+        ax.set_yticks(range(len(tokens)), labels)
+    _credit(figure, model, " ")
+    return figure
+
+
+def _draw_sound(ax: Axes, sound: np.ndarray) -> None:
+    _, _, power = spectrogram(sound, SAMPLE_RATE, window="hann", nperseg=min(400, len(sound)))
+    decibels = 10 * np.log10(power + 1e-12)
+    extent = (0, len(sound) / SAMPLE_RATE, 0, SAMPLE_RATE / 2000)
+    ax.imshow(decibels, "magma", vmin=np.median(decibels), origin="lower", aspect="auto", extent=extent)
+    ax.set(xlabel="Time (s)", ylabel="kHz", yticks=[0, 4, 8])
+
+
+def _credit(figure: Figure, model: "Model", separator: str) -> None:
+    caveat = model.disclaimer.replace(". ", f".{separator}")
+    figure.supxlabel(f"Measured on the model {Path(model.name).name}. {caveat}", color="0.35")
