@@ -155,7 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print text, tokens, weights and more as JSON")
 
     add = command(commands, "reproduce", reproduce, "execute the notebooks and regenerate the figures")
-    add("--model", default="demo", help=model_help)
+    add("--model", help="a hub id, a folder, or demo (default: the notebooks' own setting, which is demo)")
     add("--out", type=Path, default=Path(), metavar="FOLDER", help="writes FOLDER/notebooks and FOLDER/figures")
 
     add = command(commands, "bench", bench, "time MAD against five stock passes, on random weights")

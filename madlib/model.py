@@ -105,6 +105,12 @@ class Model:
             try:
                 self._answering = True
                 yield
+            except torch.OutOfMemoryError:
+                self._clips.clear()
+                raise InputError(
+                    "The GPU ran out of memory. Choose a part of the clip with --start and --end, "
+                    'or load the model with device_map="auto" or a quantization_config.'
+                ) from None
             finally:
                 self._answering = False
 

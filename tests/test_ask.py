@@ -111,15 +111,18 @@ def test_special_tokens_in_a_question_are_ordinary_words(model, film):
 
 
 @pytest.mark.parametrize("interrupted_call", [1, 3, 7])
-def test_an_interruption_leaves_the_next_answer_right(model, checkpoint, film, interrupted_call):
+@pytest.mark.parametrize(
+    ("raised", "seen"), [(KeyboardInterrupt, KeyboardInterrupt), (torch.OutOfMemoryError, madlib.InputError)]
+)
+def test_an_interruption_leaves_the_next_answer_right(model, checkpoint, film, interrupted_call, raised, seen):
     count = itertools.count(1)
 
     def interrupt(*_):
         if next(count) == interrupted_call:
-            raise KeyboardInterrupt
+            raise raised
 
     model.adapter.network.get_decoder().layers[0].mlp.register_forward_hook(interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(seen):
         model.ask(film, "Is the dog visible?")
     assert model.ask(film, QUESTION, max_new_tokens=8) == madlib.load(checkpoint).ask(film, QUESTION, max_new_tokens=8)
 

@@ -50,7 +50,7 @@ def test_the_demo_answers_offline_with_only_the_answer_on_standard_output(tmp_pa
         (["h264.mp4", "Why?", "--gamma", "high"], "--gamma"),
         (["h264.mp4", "Why?", "--model", "."], "no config.json"),
         (["h264.mp4", "Why?", "--model", "TEXT_MODEL"], "not supported"),
-        (["h264.mp4", "Why?"], 'Qwen/Qwen2.5-Omni-7B cannot be loaded: .* or "demo"'),
+        (["h264.mp4", "Why?"], 'Qwen/Qwen2.5-Omni-7B cannot be loaded: .*hub cannot be reached.* or "demo"'),
     ],
 )
 def test_a_refusal_is_one_line(media, tmp_path, monkeypatch, arguments, cause):

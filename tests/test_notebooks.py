@@ -29,7 +29,9 @@ def test_reproduce_regenerates_what_is_committed_and_the_same_bytes_again(tmp_pa
     notebooks = sorted((ROOT / "notebooks").glob("*.ipynb"))
     assert notebooks
     for notebook in notebooks:
-        assert printed(tmp_path / "notebooks" / notebook.name) == printed(notebook)
+        executed = tmp_path / "notebooks" / notebook.name
+        assert printed(executed) == printed(notebook)
+        assert executed.read_text().count('"image/png"') == executed.read_text().count("save_figure(")
 
 
 def test_the_tour_runs_on_another_model(checkpoint, tmp_path):

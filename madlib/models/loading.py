@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoProcessor, PreTrainedConfig
@@ -103,21 +105,30 @@ def _explained(name: str) -> Iterator[None]:
             f'{name} does not fit on this GPU. Try device_map="auto", a quantization_config, or a smaller model.'
         ) from None
     except (OSError, ValueError, ImportError, SafetensorError) as error:
-        cause: BaseException = error
-        while isinstance(cause.__cause__, OSError):  # transformers reports every refusal as a lost connection
-            cause = cause.__cause__
-        raise InputError(f"{name} cannot be loaded: {first_line(cause)}. {ALTERNATIVES}") from error
+        raise InputError(f"{name} cannot be loaded: {_reason(error)}. {ALTERNATIVES}") from error
+
+
+def _reason(error: BaseException) -> str:
+    while isinstance(error.__cause__, OSError):  # transformers reports every refusal as a lost connection
+        error = error.__cause__
+    if isinstance(error, HfHubHTTPError):
+        status = f"{error.response.status_code} {error.response.reason_phrase}"
+        return f"the hub answered {status}; check the name and your access"
+    if isinstance(error, LocalEntryNotFoundError):
+        return "it has not been downloaded, and the hub cannot be reached"
+    return first_line(error)
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """transformers warns at length about the speech parts, which are never loaded, and draws a bar for any load."""
-    settings = transformers.logging
-    verbosity = settings.get_verbosity()
-    settings.set_verbosity_error()
-    hook = settings.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
+    """Hide warnings about the speech parts, which are never loaded, the hub's retries, and bars for a short wait."""
+    verbosities = {library: library.logging.get_verbosity() for library in (transformers, huggingface_hub)}
+    hook = transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": 2}))
     try:
+        for library in verbosities:
+            library.logging.set_verbosity_error()
         yield
     finally:
-        settings.set_verbosity(verbosity)
-        settings.set_tqdm_hook(hook)
+        transformers.logging.set_tqdm_hook(hook)
+        for library, verbosity in verbosities.items():
+            library.logging.set_verbosity(verbosity)

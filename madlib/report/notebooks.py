@@ -11,6 +11,7 @@ from madlib.errors import InputError, first_line
 
 PACKAGE = Path(__file__).parents[1]
 PATTERN = "[0-9][0-9]_*.ipynb"
+INJECTED = "injected-parameters"  # Papermill's tag
 
 
 def find_notebooks() -> list[Path]:
@@ -22,9 +23,9 @@ def find_notebooks() -> list[Path]:
     return [copy if (copy := Path("notebooks", path.name)).is_file() else path for path in shipped]
 
 
-def execute_notebooks(out: Path, model: str) -> None:
+def execute_notebooks(out: Path, model: str | None = None) -> None:
     """Write `out`/notebooks and `out`/figures. Nothing there changes unless every notebook succeeds."""
-    if model != "demo" and Path(model).expanduser().exists():
+    if model and model != "demo" and Path(model).expanduser().exists():
         model = str(Path(model).expanduser().resolve())  # the notebooks run in another folder
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
@@ -36,15 +37,18 @@ def execute_notebooks(out: Path, model: str) -> None:
                 shutil.copytree(Path(scratch, folder), out / folder, dirs_exist_ok=True)
 
 
-def _execute(source: Path, target: Path, model: str, folder: Path) -> None:
+def _execute(source: Path, target: Path, model: str | None, folder: Path) -> None:
+    notebook = nbformat.read(source, as_version=4)
+    # An earlier run's parameters would override the notebook's own.
+    notebook.cells = [cell for cell in notebook.cells if INJECTED not in cell.metadata.get("tags", ())]
     try:
         notebook = papermill.execute_notebook(
-            nbformat.read(source, as_version=4),
+            notebook,
             str(target),
-            parameters={"model_name": model},
+            parameters={"model_name": model} if model else {},
             kernel_name="python3",
             cwd=str(folder),
-            progress_bar={"desc": source.stem, "unit": "cell", "delay": 0},
+            progress_bar={"desc": source.stem, "unit": "cell"},
             request_save_on_cell_execute=False,
             extra_arguments=["--IPKernelApp.log_level=ERROR"],
         )
@@ -60,6 +64,6 @@ def _without_run_details(notebook: nbformat.NotebookNode) -> nbformat.NotebookNo
     for cell in notebook.cells:
         tags = cell.metadata.get("tags")
         cell.metadata = {"tags": tags} if tags else {}
-        if tags == ["injected-parameters"]:
-            cell.id = "injected-parameters"
+        if tags == [INJECTED]:
+            cell.id = INJECTED
     return notebook

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
+import matplotlib.pyplot as plt
 import seaborn as sns
 from matplotlib.figure import Figure
 
@@ -38,7 +38,8 @@ WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    with mpl.rc_context(STYLE):
+    plt.draw_if_interactive()  # starts the backend; inside the context, Jupyter's set-up of it would be undone
+    with plt.rc_context(STYLE):
         yield
 
 
