@@ -1,4 +1,4 @@
-"""A video stream as the paper's pipeline reads it, decord's mistakes with rotation and timing included."""
+"""A video stream as the paper's pipeline reads it, decord's mistakes included."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
