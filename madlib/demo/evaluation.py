@@ -17,7 +17,7 @@ from madlib.model import Model
 SEED = (2026, 1)  # a pair, so that no training seed gives the same clips
 
 
-def evaluate(model: Model, clips: int = 300, methods: Sequence[str] = ("base",)) -> pd.DataFrame:
+def evaluate(model: Model, clips: int, methods: Sequence[str] = ("base",)) -> pd.DataFrame:
     """One row per question and method. On half of the clips the sound is that of another thing."""
     rng, rows = np.random.default_rng(SEED), []
     with TemporaryDirectory() as folder:

@@ -9,7 +9,6 @@ from madlib.demo.world import COLOURS, THINGS, Scene, pick
 from madlib.distortion import hears, sees
 from madlib.options import YES_NO_INSTRUCTION
 
-YES_NO_KINDS = ("see", "hear", "see and hear", "match", "is colour")
 CHOICE_KINDS = ("what is seen", "what is heard", "what is seen and heard", "what colour")
 LETTERS = "ABCD"
 

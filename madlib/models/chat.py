@@ -17,6 +17,7 @@ from madlib.distortion import BRANCHES, equivalent_branch, hears, sees
 from madlib.errors import InputError
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import SAMPLE_RATE, Clip
+from madlib.media.sampling import evenly
 from madlib.models.adapter import Adapter, PreparedClip, too_long
 from madlib.models.packed import Prefix
 from madlib.models.prompt import PLACEHOLDER, Prompt
@@ -58,14 +59,16 @@ class ChatAdapter(Adapter):
             raise too_long(clip, "its processor would cut the sound short")
         sound: Media = {"audio": {"audio": [clip.sound()]}} if has_audio else {}
         recipe = indices = self._frame_indices(clip) if has_video else []
+        times = {index: index / (clip.frame_rate or 1) for index in recipe}
+        frames = dict(zip(times, clip.iter_frames(list(times.values())), strict=True)) if has_video else {}
         while True:
-            picture = self._picture(clip, indices) if has_video else {}
+            picture = _picture(clip, indices, frames) if has_video else {}
             whole = self._process(picture | sound)
             if (length := _length(whole)) <= budget:
                 break
             if len(indices) <= 2:
                 raise too_long(clip, f"it takes {length:,} tokens, and there is room for {budget:,}")
-            indices = _evenly(recipe, max(len(indices) * budget // length, 2))
+            indices = evenly(recipe, max(len(indices) * budget // length, 2))
 
         media = {b: (picture if sees(b) else {}) | (sound if hears(b) else {}) for b in BRANCHES}
         full = equivalent_branch("av", has_video, has_audio)
@@ -73,7 +76,7 @@ class ChatAdapter(Adapter):
         inputs = {full: whole} | {branch: self._process(media[branch]) for branch in others}
         pixels = whole.get("pixel_values_videos", whole.get("pixel_values"))
         given = Given(
-            frame_times=tuple(index / (clip.frame_rate or 1) for index in indices),
+            frame_times=tuple(times[index] for index in indices),
             frame_size=tuple(pixels.shape[-2:]) if has_video and pixels.ndim > 3 else clip.size,
             picture_tokens=_length(inputs["v"]) - _length(inputs["t"]) if has_video else 0,
             sound_seconds=clip.sound_duration if has_audio else 0,
@@ -94,16 +97,9 @@ class ChatAdapter(Adapter):
         sampler = self.processor.video_processor
         most, rate = getattr(sampler, "num_frames", None), getattr(sampler, "fps", None)
         if not most and not rate:
-            return _evenly(list(range(clip.frame_count)), min(DEFAULT_FRAMES, clip.frame_count))
+            return evenly(range(clip.frame_count), DEFAULT_FRAMES)
         indices = sampler.sample_frames(_metadata(clip), num_frames=most and min(most, clip.frame_count), fps=rate)
         return [int(index) for index in indices] or [0]
-
-    def _picture(self, clip: Clip, indices: list[int]) -> Media:
-        if clip.is_still:
-            return {"image": {"images": [[torch.from_numpy(clip.frames([0])[0]).permute(2, 0, 1)]]}}
-        frames = torch.from_numpy(clip.frames([index / clip.frame_rate for index in indices])).permute(0, 3, 1, 2)
-        options = {"video_metadata": [_metadata(clip, indices)], "do_sample_frames": False}
-        return {"video": {"videos": [[frames]], **options}}
 
     def _process(self, media: Media) -> BatchFeature:
         text = self.render(list(media), PLACEHOLDER)
@@ -140,6 +136,13 @@ def _senses(config: PreTrainedConfig, processor: ProcessorMixin) -> tuple[bool, 
     return "video_processor" in parts, takes_sound and getattr(config, "audio_config", True) is not None
 
 
+def _picture(clip: Clip, indices: list[int], frames: dict[int, np.ndarray]) -> Media:
+    pixels = torch.from_numpy(np.stack([frames[index] for index in indices])).permute(0, 3, 1, 2)
+    if clip.is_still:
+        return {"image": {"images": [[pixels[0]]]}}
+    return {"video": {"videos": [[pixels]], "video_metadata": [_metadata(clip, indices)], "do_sample_frames": False}}
+
+
 def _metadata(clip: Clip, indices: list[int] | None = None) -> VideoMetadata:
     height, width = clip.size
     duration = clip.frame_count / clip.frame_rate
@@ -148,10 +151,6 @@ def _metadata(clip: Clip, indices: list[int] | None = None) -> VideoMetadata:
 
 def _length(inputs: BatchFeature) -> int:
     return inputs["input_ids"].shape[1]
-
-
-def _evenly(indices: list[int], how_many: int) -> list[int]:
-    return [indices[round(place)] for place in np.linspace(0, len(indices) - 1, how_many)]
 
 
 @contextmanager

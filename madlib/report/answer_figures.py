@@ -12,7 +12,9 @@ from scipy.special import softmax
 
 from madlib.answer import Answer
 from madlib.errors import InputError
+from madlib.extraction import MODALITY_WORDS
 from madlib.media import SAMPLE_RATE, Clip
+from madlib.media.sampling import evenly
 from madlib.report.style import BRANCH_LABELS, COLOURS, ONE_COLUMN, TWO_COLUMNS, paper_style
 
 if TYPE_CHECKING:
@@ -25,8 +27,7 @@ FEWEST_TOKENS = 2
 @paper_style()
 def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
     """Some of the frames that the model was given, and the sound as a spectrogram."""
-    times = answer.given.frame_times
-    times = tuple(times[round(i)] for i in np.linspace(0, len(times) - 1, min(SHOWN_FRAMES, len(times))))
+    times = evenly(answer.given.frame_times, SHOWN_FRAMES)
     widths = [1.0] * len(times) + [2.0] * bool(answer.given.sound_tokens)
     figure, [axes] = plt.subplots(1, len(widths), figsize=(TWO_COLUMNS, 1.75), width_ratios=widths, squeeze=False)
     for ax, time, frame in zip(axes, times, clip.frames(times) if times else (), strict=False):
@@ -43,7 +44,7 @@ def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
 def plot_weights(model: "Model", answer: Answer) -> Figure:
     figure, ax = plt.subplots(figsize=(ONE_COLUMN, 1.45))
     colours = [COLOURS[branch] for branch in answer.weights._fields]
-    bars = ax.barh(["both", "video", "audio"], answer.weights, color=colours)
+    bars = ax.barh(MODALITY_WORDS, answer.weights, color=colours)
     ax.bar_label(bars, fmt="{:.2f}", padding=2)
     ax.set(xlim=(0, 1.12), ylim=(2.6, -0.6), xticks=[0, 0.5, 1], xlabel="Weight from self-assessment")
     _credit(figure, model, "\n")
