@@ -29,7 +29,7 @@ def write_wav(path, sound):
 def write_film(path, frames, rate, sound=None, codec="ffv1", pixel_format="bgr0", options=None):
     with av.open(str(path), "w") as container:
         video = container.add_stream(codec, rate, options)
-        video.height, video.width, video.pix_fmt = *frames.shape[1:3], pixel_format
+        video.cctx.height, video.cctx.width, video.cctx.pix_fmt = *frames.shape[1:3], pixel_format
         audio = None if sound is None else container.add_stream("pcm_s16le", 16000, layout="mono")
         for pixels in frames:
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

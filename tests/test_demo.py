@@ -9,6 +9,7 @@ from oracle import QwenOracle, assert_agrees, resized
 
 import madlib
 from madlib.demo import THINGS, Scene, random_scene
+from madlib.demo.benchmarks import write_benchmark
 from madlib.demo.evaluation import evaluate, summarise
 from madlib.demo.questions import can_ask, make_question, with_options
 from madlib.demo.training import train
@@ -47,6 +48,16 @@ def test_one_seed_gives_one_clip(tmp_path):
     scenes = [random_scene(np.random.default_rng(seed)) for seed in (7, 7, 8)]
     first, again, other = (scene.write(tmp_path / "clip.mp4").read_bytes() for scene in scenes)
     assert first == again != other
+
+
+def test_a_benchmarks_clips_decode_to_exactly_what_was_drawn(tmp_path, monkeypatch):
+    """So no table depends on the encoder's build."""
+    scene, times = Scene("duck", "dog", picture_clarity=0.4), [index / 8 for index in range(16)]
+    monkeypatch.setattr("madlib.demo.benchmarks.random_scene", lambda *_, **__: scene)
+    write_benchmark("avhbench", tmp_path / "set", 1)
+    clip = madlib.read_clip(tmp_path / "set" / "videos" / "00000.mp4")
+    np.testing.assert_array_equal(clip.frames(times), list(scene.frames(times)))
+    np.testing.assert_array_equal(clip.sound() * 2**15, (scene.sound() * 2**15).round())
 
 
 def test_labels_are_true_of_the_clip():

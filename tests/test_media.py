@@ -183,3 +183,15 @@ def test_limits_are_checked_before_anything_is_decoded(media, monkeypatch):
     assert len(read_clip(media / "mono_16k.wav", end=1).sound()) == 16000
     with pytest.raises(InputError, match="megapixels"):
         read_clip(media / "h264.mp4")
+
+
+def test_a_file_whose_tags_are_not_utf_8_opens(tmp_path):
+    with av.open(str(path := tmp_path / "tagged.mkv"), "w") as container:
+        stream = container.add_stream("pcm_s16le", 16000, layout="mono")
+        container.metadata["title"] = stream.metadata["title"] = "cafe?"
+        block = av.AudioFrame.from_ndarray(random_sound(1)[None], "fltp", "mono")
+        block.rate, block.pts = 16000, 0
+        container.mux([*stream.encode(block), *stream.encode()])
+    assert path.read_bytes().count(b"cafe?") == 2
+    path.write_bytes(path.read_bytes().replace(b"cafe?", "café?".encode("latin-1")))
+    np.testing.assert_array_equal(read_clip(path).sound(), random_sound(1))

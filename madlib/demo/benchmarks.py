@@ -175,7 +175,7 @@ def _write_clip(scene: Scene, paths: list[Path]) -> None:
     if first.suffix == ".wav":
         first.write_bytes(wav_bytes(scene.sound()))
     else:
-        scene.write(first)
+        scene.write(first, lossless=True)
     for copy in copies:
         shutil.copyfile(first, copy)
 

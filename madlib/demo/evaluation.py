@@ -23,7 +23,7 @@ def evaluate(model: Model, clips: int, methods: Sequence[str] = ("base",)) -> pd
     with TemporaryDirectory() as folder:
         for index in trange(clips, desc="Evaluating"):
             scene = random_scene(rng, agreement=index % 2)
-            path = scene.write(Path(folder) / f"{index}.mp4")
+            path = scene.write(Path(folder) / f"{index}.mp4", lossless=True)
             for group, question in _questions(scene, rng):
                 prompt, query = question.text + question.instruction * (rng.random() < 0.5), pick(rng, QUERIES)
                 for method in methods:

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 from madlib.demo import drawings, sounds
 from madlib.errors import InputError
 from madlib.media import SAMPLE_RATE
-from madlib.media.write import write_video
+from madlib.media.write import LOSSLESS, PLAYABLE, write_video
 
 SECONDS, FRAME_RATE, SIDE = 2, 8, 168
 SOUND_SAMPLES = SECONDS * SAMPLE_RATE // 1024 * 1024  # whole AAC frames, so that the mp4 adds no padding
@@ -73,12 +73,13 @@ class Scene:
         if self.seen and not self.colour:
             object.__setattr__(self, "colour", THINGS[self.seen].usual_colour)
 
-    def write(self, path: str | os.PathLike[str]) -> Path:
-        """Save it as an mp4."""
+    def write(self, path: str | os.PathLike[str], lossless: bool = False) -> Path:
+        """Save it as an mp4. Measure on a lossless one, which is the same with every encoder but not for browsers."""
         if not self.seen and not self.heard:
             raise InputError("A clip needs something seen or something heard.")
         frames = self.frames([i / FRAME_RATE for i in range(SECONDS * FRAME_RATE)]) if self.seen else None
-        write_video(Path(path), frames, FRAME_RATE, self.sound() if self.heard else None)
+        sound = self.sound() if self.heard else None
+        write_video(Path(path), frames, FRAME_RATE, sound, LOSSLESS if lossless else PLAYABLE)
         return Path(path)
 
     def frames(self, times: Sequence[float]) -> Iterator[np.ndarray]:

@@ -44,7 +44,7 @@ def open_container(path: Path) -> Iterator[InputContainer]:
         # A file object and no protocols: FFmpeg neither parses the name nor follows a playlist to other addresses.
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace") as opened,
+            av.open(file, "r", container_options={"protocol_whitelist": "none"}) as opened,
         ):
             yield opened
     except PermissionError as error:
@@ -79,10 +79,10 @@ def list_contents(path: Path) -> Contents:
         if not video and not audio:
             raise InputError(f"{path} holds neither a picture nor sound.")
         for stream in (container.streams[track.index] for track in (video, audio) if track):
-            if stream.codec_context is None:
+            if stream.cctx is None:
                 raise InputError(f"{path} has {stream.type} in a codec that PyAV cannot decode.")
         if audio and isinstance(sound, av.AudioStream):
-            audio.sample_rate = sound.sample_rate
+            audio.sample_rate = sound.cctx.sample_rate
         if audio and sound and sound.duration and sound.time_base:
             stated_end = audio.start + float(sound.duration * sound.time_base)
             audio.end = stated_end if 0 < audio.end - stated_end < CODEC_PADDING else audio.end
@@ -93,7 +93,7 @@ def _stated_size(path: Path, container: InputContainer) -> int:
     """For formats whose stated length FFmpeg cuts down to what it finds, or may have guessed; otherwise 0."""
     if container.format.name == "mp3":
         stream = container.streams.audio[0]
-        return round((stream.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base)
+        return round((stream.cctx.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base)
     with path.open("rb") as file:
         kind, size = file.read(4), int.from_bytes(file.read(4), "little")
     return size if kind == b"RIFF" and size < UNKNOWN_RIFF_SIZE else 0

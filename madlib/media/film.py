@@ -26,7 +26,7 @@ class Film:
             stream = container.streams[track.index]
             assert isinstance(stream, av.VideoStream)
             assert stream.time_base
-            _check_size(path, stream.height, stream.width)
+            _check_size(path, stream.cctx.height, stream.cctx.width)
             decoded = container.decode(stream)
             if (first := next(decoded, None)) is None:
                 raise InputError(f"{path} has a video stream, but no frame of it can be decoded.")
@@ -72,7 +72,7 @@ class Film:
         with open_container(self._path) as container:
             stream = container.streams[self._stream_index]
             assert isinstance(stream, av.VideoStream)
-            stream.thread_type = "AUTO"
+            stream.cctx.thread_type = "AUTO"
             find = self._seek_frames if self._indexed else self._count_frames
             for frame in find(container, stream, indices.tolist()):
                 pixels = reformatter.reformat(frame, width, height, "rgb24").to_ndarray()

@@ -4,28 +4,46 @@ import io
 import wave
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
 
 from madlib.media.sound import SAMPLE_RATE
 
-X264_OPTIONS = {"crf": "20", "preset": "veryfast", "threads": "1"}  # its output depends on the number of threads
+
+class Codecs(NamedTuple):
+    video: str
+    pixel_format: str
+    video_options: dict[str, str]
+    audio: str
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray] | None, rate: int, sound: np.ndarray | None) -> None:
-    """Frames are uint8 [height, width, 3]; sound is mono at 16 kHz. H.264 and AAC play in any browser."""
+# Plays in any browser, but what it decodes to depends on the encoder's build.
+PLAYABLE = Codecs("libx264", "yuv420p", {"crf": "20", "preset": "veryfast"}, "aac")
+# RGB, because the conversion to YUV is lossy too.
+LOSSLESS = Codecs("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "flac")
+
+
+def write_video(
+    path: Path, frames: Iterable[np.ndarray] | None, rate: int, sound: np.ndarray | None, codecs: Codecs = PLAYABLE
+) -> None:
+    """Frames are uint8 [height, width, 3]; sound is mono at 16 kHz."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        video = None if frames is None else container.add_stream("libx264", rate, X264_OPTIONS)
-        audio = None if sound is None else container.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=64_000)
+        options = codecs.video_options | {"threads": "1"}  # the bytes depend on the number of threads
+        video = None if frames is None else container.add_stream(codecs.video, rate, options)
+        audio = None if sound is None else container.add_stream(codecs.audio, SAMPLE_RATE, {"b": "64k"})
+        if isinstance(audio, av.AudioStream):
+            audio.cctx.layout = "mono"
         if isinstance(video, av.VideoStream) and frames is not None:
+            video.cctx.pix_fmt = codecs.pixel_format
             for index, pixels in enumerate(frames):
                 if not index:
-                    video.height, video.width = pixels.shape[:2]
+                    video.cctx.height, video.cctx.width = pixels.shape[:2]
                 container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
             container.mux(video.encode())
-        if audio is not None and sound is not None:
-            block = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
+        if isinstance(audio, av.AudioStream) and sound is not None:
+            block = av.AudioFrame.from_ndarray(_as_16_bits(sound)[None], "s16", "mono")
             block.rate, block.pts = SAMPLE_RATE, 0
             container.mux([*audio.encode(block), *audio.encode()])
 
@@ -34,5 +52,9 @@ def wav_bytes(sound: np.ndarray) -> bytes:
     """Mono at 16 kHz, as 16 bits."""
     with wave.open(contents := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes((sound * 2**15).round().clip(-(2**15), 2**15 - 1).astype("<i2").tobytes())
+        file.writeframes(_as_16_bits(sound).tobytes())
     return contents.getvalue()
+
+
+def _as_16_bits(sound: np.ndarray) -> np.ndarray:
+    return (sound * 2**15).round().clip(-(2**15), 2**15 - 1).astype("<i2")
