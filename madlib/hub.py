@@ -1,15 +1,30 @@
-"""Where a model's files are, and what the Hugging Face hub says when it refuses. Free of torch."""
+"""Where a model's files are, what loading it can be told, and what the hub says when it refuses. Free of torch."""
 
 import json
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError, LocalEntryNotFoundError
 
-from madlib.errors import first_line
+from madlib.errors import InputError, first_line
+from madlib.options import check_dtype
 from madlib.shipped import PACKAGE
 
 DEMO_FOLDER = PACKAGE / "demo" / "checkpoint"
+HUB_ERRORS = (OSError, HTTPError)  # a lost connection is not an OSError
+HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "token")
+# Ours, then those of from_pretrained, whose signature hides most of them in **kwargs.
+LOAD_OPTIONS = (
+    *("device", *HUB_OPTIONS, "dtype", "torch_dtype", "device_map", "max_memory", "offload_folder", "offload_buffers"),
+    *("quantization_config", "attn_implementation", "experts_implementation", "force_download", "proxies", "variant"),
+    *("subfolder", "use_safetensors", "weights_only", "disable_mmap", "low_cpu_mem_usage", "gguf_file", "key_mapping"),
+    *("config", "generation_config", "fusion_config", "adapter_kwargs", "adapter_name", "tqdm_class", "use_kernels"),
+    *("kernel_config", "kernels_mode", "allow_all_kernels", "distributed_config", "device_mesh", "tp_plan", "tp_size"),
+)
 
 
 def model_source(name: str) -> str:
@@ -19,21 +34,47 @@ def model_source(name: str) -> str:
 
 def cached_commit(name: str, revision: str | None = None, cache_dir: str | None = None) -> str | None:
     """The commit that a hub model was last loaded at, without asking the hub."""
-    try:
-        config = try_to_load_from_cache(name, "config.json", cache_dir, revision)
-    except HFValidationError:
-        return None
-    return Path(config).parent.name if isinstance(config, str) else None
+    config = _cached_config(name, revision, cache_dir)
+    return config.parent.name if config else None
 
 
-def model_type(name: str) -> str | None:
-    """None if its config cannot be had; loading it then says why."""
+def named_commit(name: str, revision: str | None, cache_dir: str | None) -> str | None:
+    """The commit that `revision` stands for or, if that cannot be learnt, `revision` itself."""
+    if revision and not re.fullmatch(r"[0-9a-f]{20,40}", revision):
+        stated_config(name, revision, cache_dir)  # which leaves the commit in the cache
+    return cached_commit(name, revision, cache_dir) or revision
+
+
+def has_weights(name: str, revision: str | None = None) -> bool:
+    """Whether the model is on this machine."""
+    config = _cached_config(name, revision)
+    return Path(model_source(name)).is_dir() or bool(config and any(config.parent.glob("*.safetensors")))
+
+
+def stated_config(name: str, revision: str | None = None, cache_dir: str | None = None) -> dict[str, Any]:
+    """Its config.json. Empty if that cannot be had; loading the model then says why."""
+    local = Path(model_source(name), "config.json")
     try:
-        local = Path(source := model_source(name), "config.json")
-        config = local if local.is_file() else Path(hf_hub_download(source, "config.json"))
-        return json.loads(config.read_bytes()).get("model_type")
-    except (OSError, ValueError):
-        return None
+        config = local if local.is_file() else _cached_config(name, revision, cache_dir)
+        config = config or Path(hf_hub_download(name, local.name, revision=revision, cache_dir=cache_dir))
+        return json.loads(config.read_bytes())
+    except (*HUB_ERRORS, ValueError):
+        return {}
+
+
+def check_load_options(name: str, options: Mapping[str, Any], others: tuple[str, ...] = ()) -> None:
+    """`others` are the keywords that the caller takes itself."""
+    if options.get("dtype") not in (None, "auto"):
+        check_dtype(options["dtype"])
+    for option in (option for option in options if option not in LOAD_OPTIONS):
+        config = stated_config(name, options.get("revision"))  # from_pretrained can override its entries too
+        if option not in config.get("thinker_config", config):
+            guesses = "".join(
+                f" Did you mean {guess}?" for guess in get_close_matches(option, others + LOAD_OPTIONS, 1)
+            )
+            raise InputError(
+                f"{option!r} is not an option of madlib, or one that it passes to from_pretrained.{guesses}"
+            )
 
 
 def hub_reason(error: BaseException) -> str:
@@ -41,7 +82,18 @@ def hub_reason(error: BaseException) -> str:
         error = error.__cause__
     if isinstance(error, HfHubHTTPError):
         status = f"{error.response.status_code} {error.response.reason_phrase}"
-        return f"the hub answered {status}; check the name and your access"
+        advice = "try again later" if error.response.status_code >= 429 else "check the name and your access"
+        return f"the hub answered {status}; {advice}"
     if isinstance(error, LocalEntryNotFoundError):
         return "it has not been downloaded, and the hub cannot be reached"
-    return first_line(error)
+    return (
+        f"the connection to the hub failed ({first_line(error)})" if isinstance(error, HTTPError) else first_line(error)
+    )
+
+
+def _cached_config(name: str, revision: str | None, cache_dir: str | None = None) -> Path | None:
+    try:
+        path = try_to_load_from_cache(name, "config.json", cache_dir, revision)
+    except HFValidationError:
+        return None
+    return Path(path) if isinstance(path, str) else None

@@ -3,12 +3,10 @@
 import json
 import logging
 import math
-import platform
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,18 +14,22 @@ from madlib.answer import Answer, Step
 from madlib.avcd import avcd_logits
 from madlib.decoding import assess, decode, fused_branches
 from madlib.distortion import BRANCHES
-from madlib.errors import InputError
+from madlib.errors import InputError, OutOfMemory
 from madlib.extraction import QUERIES, Weights, assessment_prompt, modality_weights
 from madlib.fusion import GAMMA, Rule, branch_coefficients
 from madlib.hub import cached_commit
 from madlib.media import Clip, ClipSource
 from madlib.media.clip import PathLike
 from madlib.models.adapter import Adapter, PreparedClip
-from madlib.models.loading import load_adapter
+from madlib.models.devices import free_unused_memory, hardware_name, is_out_of_memory
+from madlib.models.kernels import chosen_kernels
+from madlib.models.loading import Loader
 from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, Method, check_question, choose_method
 
 ROOM_STEP = 512  # context is set aside for text in steps of this, so that most questions share one fit of a clip
 CACHED_CLIPS = 2
+
+Result = TypeVar("Result")
 
 logger = logging.getLogger("madlib")
 
@@ -45,7 +47,7 @@ class Model:
 
     def __repr__(self) -> str:
         network = self.adapter.network
-        return f"<Model {self.name}: {network.num_parameters():,} parameters, {network.dtype} on {network.device}>"
+        return f"<Model {self.name}: {network.num_parameters():,} parameters, {network.dtype} on {self.adapter.device}>"
 
     def ask(
         self,
@@ -84,10 +86,13 @@ class Model:
         if isinstance(clip, Clip) and (audio, start, end, reader) != (None,) * 4:
             raise InputError("This clip has already been read: give audio, start, end and reader to read_clip.")
         source = clip if isinstance(clip, Clip) else ClipSource.find(clip, audio, start, end, reader)
-        with self.exclusive():
+
+        def work() -> Answer:
             prepared = self._prepare(source, self.budget(assessment_prompt(question, query), max_new_tokens))
             weights = modality_weights(*assess(self.adapter, prepared, question, [query]))
             return self.answer(prepared, question, weights, chosen, max_new_tokens, stream, keep_logits, every_branch)
+
+        return self.compute(work)
 
     def answer(
         self,
@@ -100,7 +105,7 @@ class Model:
         keep_logits: bool = False,
         every_branch: bool = False,
     ) -> Answer:
-        """The part of `ask` that follows self-assessment. Call it inside `exclusive`."""
+        """The part of `ask` that follows self-assessment. Call it inside `compute`."""
         coefficients = branch_coefficients(method.rule, weights, method.gamma)
         if method.avcd_alpha is None:
             prompts = clip.distorted(method.distortion)
@@ -123,7 +128,7 @@ class Model:
 
     @property
     def hardware(self) -> str:
-        return hardware_name(self.adapter.network.device)
+        return hardware_name(self.adapter.device)
 
     def describe(self) -> dict[str, Any]:
         """Whatever beside its weights decides its answers, as plain values."""
@@ -140,26 +145,29 @@ class Model:
 
     def forget(self) -> None:
         """Free the cached prefixes of earlier clips."""
-        with self.exclusive():
-            self._clips.clear()
+        self.compute(self._clips.clear)
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """An answer in progress owns the scratch rows of its clip's prefixes."""
+    def compute(self, work: Callable[[], Result]) -> Result:
+        """Call `work` with the model locked: generation appends to a shared KV cache, so one answer runs at a time."""
         with self._lock:
             if self._answering:
                 raise InputError("A model cannot be used from inside its own stream or rule function.")
             try:
                 self._answering = True
-                yield
-            except torch.OutOfMemoryError:
-                self._clips.clear()
-                raise InputError(
-                    "The GPU ran out of memory. Choose a part of the clip with --start and --end, "
-                    'or load the model with device_map="auto" or a quantization_config.'
-                ) from None
+                with chosen_kernels(self.adapter.device, self.adapter.network.dtype):
+                    return work()
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
             finally:
                 self._answering = False
+            # Outside the except block: a chained exception's frames would keep every tensor alive.
+            self._clips.clear()
+            free_unused_memory()
+            raise OutOfMemory(
+                f"The device {self.adapter.device} ran out of memory. Choose a part of the clip with --start and --end "
+                '(--window when recording), or load the model with device_map="auto" or a quantization_config.'
+            )
 
     def budget(self, text: str, max_new_tokens: int) -> int:
         """The tokens that are left for a clip beside this text and its answer."""
@@ -213,12 +221,6 @@ class Model:
             stream(rest)
 
 
-def hardware_name(device: torch.device) -> str:
-    return (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} {device.type.upper()}"
-    )
-
-
 def _as_plain(value: Any) -> Any:
     return value.to_dict() if hasattr(value, "to_dict") else str(value)
 
@@ -231,8 +233,8 @@ def load(
 ) -> Model:
     """Load a model by its hub id, from a folder, or the built-in "demo".
 
-    The defaults are a GPU if there is one, and the checkpoint's own dtype. Other options, such as `device_map`,
-    `quantization_config` and `revision`, go to transformers' `from_pretrained`.
+    The defaults are a GPU if there is one, and the checkpoint's own dtype if that GPU has it. Other options, such as
+    `device_map`, `quantization_config` and `revision`, go to transformers' `from_pretrained`.
     """
-    adapter = load_adapter(str(name), device, dtype, **options)
+    adapter = Loader(str(name), device, dtype, **options).load()
     return Model(str(name), adapter, cached_commit(str(name), options.get("revision"), options.get("cache_dir")))

@@ -10,6 +10,7 @@ from madlib.errors import InputError
 from madlib.fusion import GAMMA, RULES, VCD_EXTENDED_ALPHA, Rule, vcd, vcd_extended
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-Omni-7B"
+DTYPES = ("float32", "bfloat16", "float16")
 MAX_NEW_TOKENS = 128
 LONGEST_QUESTION = 1_000_000  # characters: more than any context holds, and few enough to tokenise at once
 # The benchmark readers add these, the same for every method; `ask` never does. The first is the paper's.
@@ -85,3 +86,10 @@ def check_question(question: object, max_new_tokens: object) -> None:
         raise InputError(f"The question has {len(question):,} characters; the limit is {LONGEST_QUESTION:,}.")
     if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
         raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r}.")
+
+
+def check_dtype(dtype: object) -> str:
+    """The name of a dtype that is given by name or as torch's own."""
+    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    return name

@@ -1,6 +1,7 @@
 """Writing files safely: never half written, and with text that stays text."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def model_folder(folder: str | Path, model_name: str) -> Path:
+    return Path(folder, re.sub(r"[^\w.-]", "_", Path(model_name).name))
 
 
 def spreadsheet_csv(table: "pd.DataFrame", **options: Any) -> str:

@@ -119,6 +119,14 @@ def test_omnibench(tmp_path, embedded):
     assert found.questions[1].prompt == "Which?\nA. red\nB. blue\nC. green\nD. brown" + LETTER_INSTRUCTION
 
 
+@pytest.mark.parametrize("answer", ["Something else entirely", "7"])
+def test_an_omnibench_answer_that_is_no_option_costs_only_its_question(tmp_path, caplog, answer):
+    [path] = write_omnibench(tmp_path).rglob("*.jsonl")
+    path.write_text(path.read_text().replace("Green ", answer))
+    assert [question.label for question in read_benchmark("omnibench", tmp_path).questions] == ["B", None]
+    assert "question 1 is not scored" in caplog.text
+
+
 def test_music_avqa(data):
     found = read_benchmark("music-avqa", data / "music-avqa")
     found.check_media()

@@ -36,7 +36,7 @@ def test_the_demo_answers_offline_with_only_the_answer_on_standard_output(tmp_pa
         "-m", "madlib", "ask", tmp_path / "cat.mp4", "Do you see a cat?", "--model", "demo", HF_HUB_OFFLINE="1"
     )
     assert (result.returncode, result.stdout) == (0, "Yes\n")
-    assert [line.split()[0] for line in result.stderr.splitlines()] == ["Weights:", "Given:", "The"]
+    assert [line.split()[0] for line in result.stderr.splitlines()] == ["Loaded", "Weights:", "Given:", "The"]
     assert "no evidence about the paper's models" in result.stderr
 
 

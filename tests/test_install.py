@@ -36,7 +36,9 @@ def test_the_lock_pins_every_dependency_within_its_range_and_names_no_address():
     locked = [Requirement(line) for line in (ROOT / "requirements.lock").read_text().splitlines()]
     assert {(pin.url, *(each.operator for each in pin.specifier)) for pin in locked} == {(None, "==")}
     for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["test"]):
-        versions = [each.version for pin in locked for each in pin.specifier if pin.name == canonicalize_name(wanted.name)]
+        versions = [
+            each.version for pin in locked for each in pin.specifier if pin.name == canonicalize_name(wanted.name)
+        ]
         assert versions, wanted
         assert all(version in wanted.specifier for version in versions), wanted
 

@@ -63,7 +63,8 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     (folder / "avhbench" / "videos" / "00001.mp4").write_text("not a film")
     madlib.record("cmm", folder / "CMM", model, tmp_path / "runs" / model.name / "cmm", limit=2)
     madlib.record("cmm", folder / "CMM", "demo", tmp_path / "runs" / "another" / "cmm", limit=2)
-    assert main(["reproduce", *"01267", "--model", model.name, "--data", "benchmarks", "-p", "gamma", "2"]) == 0
+    parameters = ["-p", "gamma", "2", "-p", "vcd", "true"]
+    assert main(["reproduce", *"01267", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
 
     said, figures = "".join(map(printed, sorted(Path("notebooks").iterdir()))), Path("figures", model.name)
     assert "WorldSense, so it is skipped" in said

@@ -61,7 +61,7 @@ def test_clips_are_known_by_content_and_read_once(demo, data, tmp_path, reads):
 
 def test_a_run_says_how_it_was_made(cmm_run):
     stored = json.loads((cmm_run.folder / "run.json").read_text())
-    assert (stored["format"], stored["model"], stored["dtype"], len(stored["revision"])) == (1, "demo", "float32", 20)
+    assert (stored["format"], stored["model"], stored["dtype"], len(stored["revision"])) == (2, "demo", "float32", 20)
     assert "You are Qwen" in stored["chat_prompt"]
     assert (stored["media"]["frame_rate"], stored["environments"][0]["torch"][:4]) == (2, torch.__version__[:4])
     assert cmm_run.questions["given"][0].startswith("4 frames at 84x84")
@@ -130,7 +130,6 @@ def test_records_written_twice_count_once(cmm_run, tmp_path):
         ({"dtype": "bfloat16"}, "dtype 'float32', not 'bfloat16'"),
         ({"distortion": "noise"}, "distortion 'removal', not 'noise'"),
         ({"window": 1}, "window None, not 1"),
-        ({"groups": ["audio"]}, "question 0 is no longer among the questions"),
     ],
 )
 def test_other_settings_are_refused_by_name(data, cmm_run, change, cause):
@@ -273,6 +272,6 @@ def test_a_damaged_or_newer_run_is_refused_by_name(cmm_run, tmp_path):
     part.write_bytes(part.read_bytes()[:-100])
     with pytest.raises(madlib.InputError, match=f"{part.name} is damaged"):
         madlib.Run(tmp_path / "run")
-    (tmp_path / "run" / "run.json").write_text('{"format": 2}')
-    with pytest.raises(madlib.InputError, match="format 2"):
+    (tmp_path / "run" / "run.json").write_text('{"format": 3}')
+    with pytest.raises(madlib.InputError, match="format 3"):
         madlib.Run(tmp_path / "run")

@@ -159,3 +159,19 @@ def test_loading_is_strict(tmp_path, name, fault):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(madlib.InputError, match=f"{fault}.*{name}"):
         madlib.load(folder)
+
+
+def test_both_spellings_of_weight_norm_load(llama, tmp_path):
+    def respelt(name):
+        newer = "parametrizations.weight.original"
+        return name.replace("weight_g", f"{newer}0").replace("weight_v", f"{newer}1")
+
+    folder = shutil.copytree(FOLDER / "checkpoint", tmp_path / "copy")
+    for shard in (FOLDER / "checkpoint").glob("*.safetensors"):
+        save_file({respelt(name): value for name, value in load_tensors(shard).items()}, folder / shard.name)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(respelt(index.read_text()))
+    assert "original1" in index.read_text()
+    np.testing.assert_array_equal(
+        first_logits(madlib.load(folder, dtype="float32"), CLIP)["a"], first_logits(llama, CLIP)["a"]
+    )

@@ -97,7 +97,7 @@ def _memory(section: str, model: Model, path: Path, about: str = "") -> Measurem
     peaks = {}
     for name, answer in _sides(model, path).items():
         model.forget()
-        peaks[name] = peak_tensor_megabytes(lambda: answer(QUESTIONS[0]), model.adapter.network.device)  # noqa: B023
+        peaks[name] = peak_tensor_megabytes(lambda: answer(QUESTIONS[0]), model.adapter.device)  # noqa: B023
     return Measurement(section, f"{about}peak memory above the weights", "MB", peaks.pop(MAD), peaks)
 
 

@@ -20,9 +20,9 @@ from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, PAPER_GAMMAS, RULES
 from madlib.runs.hull import candidate_tokens
-from madlib.runs.plan import RecordOptions
 from madlib.runs.record import Recording
 from madlib.runs.run import Run
+from madlib.runs.settings import RecordOptions
 from madlib.runs.store import Store
 
 ABLATIONS = ("no-audio-weight", "no-video-weight", "no-joint-weight")
@@ -46,8 +46,8 @@ def study_section(bench: Workbench) -> Iterator[Measurement]:
     stock.mad()
     costs = {name: seconds(work, bench.repeats) for name, work in passes.items()}
 
-    recording = Recording("table", table, bench.folder / "study", RecordOptions())
-    recorded = seconds(lambda: recording.complete(model))
+    recording = Recording("table", table, model, bench.folder / "study", RecordOptions())
+    recorded = seconds(recording.complete)
     replayed = seconds(lambda: [run.score(*setting) for run in [Run(bench.folder / "study")] for setting in STUDY])
     run, needed = Run(bench.folder / "study"), Counter[str]()
     for (method, gamma), weights in itertools.product(STUDY, run.logits.weights(0).tolist()):
@@ -119,7 +119,7 @@ def _write_random_run(folder: Path) -> Path:
         pool.append((tokens, logits[:, tokens]))
     questions, records = [], []
     for index in range(AVHBENCH_QUESTIONS):
-        key = {"id": str(index), "clip": str(int(index / QUESTIONS_A_CLIP))}
+        key = {"key": str(index), "id": str(index), "clip": str(int(index / QUESTIONS_A_CLIP))}
         asked = {"video": "a.mp4", "group": ["video-driven", "audio-driven"][index % 3 // 2], "prompt": QUESTIONS[0]}
         questions.append(key | asked | {"label": "yes", "choices": ["yes", "no"], "max_tokens": 1, "fields": "{}"})
         tokens, logits = pool[index % len(pool)]

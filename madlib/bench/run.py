@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 from madlib.bench import asking, flops, programs, recording
 from madlib.bench.results import DEFAULT_SECTIONS, SECTIONS, BenchResult, Measurement
 from madlib.bench.workbench import Workbench
-from madlib.model import hardware_name, load
+from madlib.model import load
+from madlib.models.devices import hardware_name
 
 RUNNERS: dict[str, Callable[[Workbench], Iterator[Measurement]]] = {
     "ask": asking.ask_section,

@@ -77,5 +77,5 @@ class Stock:
         media = ["video"] if sees(branch) else ["audio"] if hears(branch) else []
         inputs = adapter.processor(text=adapter.render(media, text), return_tensors="pt", **options)
         cast = {name: inputs[name].to(adapter.network.dtype) for name in ("input_features",) if name in inputs}
-        on_device = {name: value.to(adapter.network.device) for name, value in {**inputs, **cast}.items()}
+        on_device = {name: value.to(adapter.device) for name, value in {**inputs, **cast}.items()}
         return on_device | {"use_audio_in_video": branch == "av"}

@@ -12,7 +12,8 @@ from madlib.media.write import write_video
 from madlib.model import Model
 from madlib.models import synthetic
 from madlib.models.adapter import Adapter
-from madlib.models.loading import choose_device, choose_dtype, quiet
+from madlib.models.devices import choose_device, choose_dtype
+from madlib.models.loading import quiet
 from madlib.models.qwen_omni import QwenOmniAdapter
 from madlib.models.videollama2 import VideoLlama2Adapter
 from madlib.models.videollama2 import synthetic as videollama2
@@ -23,7 +24,7 @@ FRAME_RATE = 30
 class Workbench:
     def __init__(self, folder: Path, size: str, repeats: int, device: str | None, dtype: str | None) -> None:
         self.folder, self.size, self.repeats, self.device = folder, size, repeats, choose_device(device)
-        self.dtype = choose_dtype(dtype or ("bfloat16" if size == "full" else "float32"))
+        self.dtype = choose_dtype(dtype, torch.bfloat16 if size == "full" else torch.float32, self.device)
         self.same_answers = True
         self._models: dict[str, Model] = {}
 

@@ -48,8 +48,8 @@ BENCHMARKS = {
         metrics=RETRIEVAL_METRICS,
         avcd_alpha=2.5,
         terms="Its makers state no licence.",
-        manual_steps="Follow the Google Drive link on https://github.com/kaist-ami/AVHBench, and unpack the download "
-        "into {folder}, which should then hold QA.json and videos/<id>.mp4.",
+        manual_steps="https://github.com/kaist-ami/AVHBench has two Google Drive links, `videos` and `QA`. "
+        "Download both and unpack them into {folder}, which should then hold QA.json and videos/<id>.mp4.",
     ),
     "video-mme": Benchmark(
         "Video-MME",
@@ -57,7 +57,7 @@ BENCHMARKS = {
         formats.video_mme_question,
         paper_groups=("short",),
         window=LONG_VIDEO_WINDOW,
-        hub="lmms-lab/Video-MME",
+        hub="lmms-eval/Video-MME",
         terms="Its makers forbid redistribution, even in part.",
     ),
     "omnibench": Benchmark(

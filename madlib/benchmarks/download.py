@@ -1,5 +1,6 @@
 """Fetching and unpacking the benchmarks that the Hugging Face hub hosts."""
 
+import hashlib
 import shutil
 import zipfile
 from collections.abc import Callable
@@ -7,13 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from huggingface_hub import DatasetCard, snapshot_download
-from huggingface_hub.utils import disable_progress_bars
+from filelock import FileLock, Timeout
+from huggingface_hub import DatasetCard, HfApi, hf_hub_url
+from huggingface_hub.file_download import http_get
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars
 from tqdm.auto import tqdm
 
 from madlib.benchmarks import QuestionSet, find_benchmark, read_benchmark
 from madlib.errors import InputError
-from madlib.hub import hub_reason
+from madlib.hub import HUB_ERRORS, hub_reason
 
 
 def download(name: str, folder: Path, agree: Callable[[str], bool]) -> QuestionSet:
@@ -23,26 +27,69 @@ def download(name: str, folder: Path, agree: Callable[[str], bool]) -> QuestionS
         steps = benchmark.manual_steps.format(folder=folder) or "It has no data of its own."
         raise InputError(f"{benchmark.title} cannot be downloaded by a program. {steps} {benchmark.terms}")
     try:
-        with disable_progress_bars():
-            files = snapshot_download(benchmark.hub, repo_type="dataset", local_dir=folder, dry_run=True)
-            licence = _licence(benchmark.hub)
-        size = sum(file.file_size or 0 for file in files if file.will_download)
+        commit = HfApi().dataset_info(benchmark.hub).sha
+        listing = HfApi().list_repo_tree(benchmark.hub, repo_type="dataset", revision=commit, recursive=True)
+        files = [file for file in listing if isinstance(file, RepoFile)]
+        wanted = [file for file in files if not (folder / file.path).exists()]
+        for file in wanted:
+            _inside(folder, file.path, benchmark.hub)
+        size = sum(file.size - _bytes_fetched(folder, file) for file in wanted)
         folder.mkdir(parents=True, exist_ok=True)
-        free = shutil.disk_usage(folder).free
         notice = (
             f"{benchmark.title}: {tqdm.format_sizeof(size, 'B')} to download, and about as much again to unpack; "
-            f"{tqdm.format_sizeof(free, 'B')} is free.\n"
-            f"Licence: {licence}; see https://huggingface.co/datasets/{benchmark.hub}. {benchmark.terms}"
+            f"{tqdm.format_sizeof(shutil.disk_usage(folder).free, 'B')} is free.\n"
+            f"Licence: {_licence(benchmark.hub)}; see https://huggingface.co/datasets/{benchmark.hub}. "
+            f"{benchmark.terms}"
         )
         if not agree(notice.strip()):
             raise InputError("Nothing was downloaded.")
-        snapshot_download(benchmark.hub, repo_type="dataset", local_dir=folder)
-    except OSError as error:
-        raise InputError(f"{benchmark.hub} cannot be downloaded: {hub_reason(error)}.") from error
+        with FileLock(folder / ".download.lock", blocking=False):
+            for file in wanted:
+                _fetch(hf_hub_url(benchmark.hub, file.path, repo_type="dataset", revision=commit), folder, file)
+    except Timeout:
+        raise InputError(f"Another process is downloading into {folder}.") from None
+    except HUB_ERRORS as error:
+        reason = hub_reason(error)
+        raise InputError(f"{benchmark.hub} cannot be downloaded: {reason}. The same command resumes.") from error
     for file in files:
-        if file.filename.endswith(".zip"):
-            unpack(folder / file.filename)
+        if file.path.endswith(".zip"):
+            unpack(folder / file.path)
     return read_benchmark(name, folder)
+
+
+def _fetch(url: str, folder: Path, file: RepoFile) -> None:
+    """Not by the hub's own download functions, which discard a file that was cut short."""
+    partial, fetched = _partial(folder, file), _bytes_fetched(folder, file)
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("r+b" if fetched else "wb") as contents:
+        contents.seek(fetched)
+        headers = build_hf_headers()
+        http_get(
+            url, contents, resume_size=fetched, headers=headers, expected_size=file.size, displayed_filename=file.path
+        )
+    if file.lfs:
+        with partial.open("rb") as contents:
+            checksum = hashlib.file_digest(contents, "sha256").hexdigest()
+        if checksum != file.lfs.sha256:
+            partial.unlink()
+            raise InputError(f"{file.path} arrived damaged. The same command fetches it again.")
+    partial.replace(folder / file.path)
+
+
+def _partial(folder: Path, file: RepoFile) -> Path:
+    """Named by its contents, so that the halves of two versions are never joined."""
+    return (folder / file.path).with_name(f".{file.blob_id}.partial")
+
+
+def _bytes_fetched(folder: Path, file: RepoFile) -> int:
+    partial = _partial(folder, file)
+    return partial.stat().st_size if partial.exists() and partial.stat().st_size <= file.size else 0
+
+
+def _inside(folder: Path, name: str, source: object) -> Path:
+    if not (target := (folder / name).resolve()).is_relative_to(folder.resolve()):
+        raise InputError(f"{source} is refused: {name} would land outside its folder.")
+    return target
 
 
 def unpack(archive: Path) -> None:
@@ -51,10 +98,7 @@ def unpack(archive: Path) -> None:
     try:
         with zipfile.ZipFile(archive) as zipped, TemporaryDirectory(prefix=".unpacking-", dir=folder) as scratch:
             members = [m for m in zipped.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
-            targets = [(folder / member.filename).resolve() for member in members]
-            for member, target in zip(members, targets, strict=True):
-                if not target.is_relative_to(folder):
-                    raise InputError(f"{archive} was not unpacked: {member.filename} would land outside its folder.")
+            targets = [_inside(folder, member.filename, archive) for member in members]
             for member, target in zip(tqdm(members, desc=archive.name, unit="file"), targets, strict=True):
                 if not target.exists():
                     target.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +108,7 @@ def unpack(archive: Path) -> None:
 
 
 def _licence(repository: str) -> str:
-    with suppress(OSError, ValueError):
+    with suppress(*HUB_ERRORS, ValueError), disable_progress_bars():
         if stated := DatasetCard.load(repository).data.get("license"):
             return str(stated)
     return "none is named on its dataset card"

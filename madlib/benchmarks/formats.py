@@ -1,10 +1,12 @@
 """The published benchmarks' annotation formats: each turns a file into rows, and a row into a Question."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
+from string import ascii_uppercase
 
 from madlib.benchmarks.files import Row, at_row, read_json
 from madlib.benchmarks.question import (
@@ -31,6 +33,8 @@ AVHBENCH_GROUPS = {
     "AV Matching": "matching",
     "AV Captioning": "captioning",
 }
+
+logger = logging.getLogger("madlib")
 
 
 def cmm_question(index: int, row: Row) -> Question:
@@ -77,9 +81,12 @@ def omnibench_question(index: int, row: Row) -> Question:
     answer = _text(row, "answer")
     # Its makers' scorer does not ask that the answer equal an option to the letter either.
     nearest = [answer, *get_close_matches(answer, options, n=1, cutoff=NEAR_ENOUGH)]
-    label = next((letter for text in nearest for letter in letters_of(text, options)), answer)
-    if len(label) > 1:
-        raise InputError(f"the answer {label!r} is none of the options")
+    as_letter = answer if answer.upper() in list(ascii_uppercase[: len(options)]) else None
+    label = next((letter for text in nearest for letter in letters_of(text, options)), as_letter)
+    if label is None:
+        logger.warning(
+            "OmniBench's question %s is not scored: its answer %r is none of its options.", row["index"], answer
+        )
     image, audio = f"mm_data/image/{row['image_path']}", f"mm_data/audio/{row['audio_path']}"
     # The transcript and the caption are for text-only models, and would be most of a run's size.
     fields = {key: value for key, value in row.items() if not key.endswith(" content")}

@@ -27,6 +27,7 @@ class QuestionSet:
     questions: list[Question]
     folder: Path
     files: dict[str, Path | None]  # by the names that the questions give; None for one that is missing
+    other_groups: set[str]  # of the benchmark, which were not asked for
 
     def check_media(self) -> None:
         if missing := [name for name, path in self.files.items() if path is None]:
@@ -53,11 +54,12 @@ def read_benchmark(name: str, data: str | os.PathLike[str], groups: Sequence[str
         questions = _read_annotations(benchmark, path, folder)
     if not questions:
         raise InputError(f"{data} has no questions.")
+    groups_present = {question.group for question in questions}
     questions = _in_groups(with_vocabulary(questions), groups, benchmark)
     folder = DataFolder(folder.root)  # anew, because reading OmniBench may have written its media out
     names = dict.fromkeys(name for question in questions for name in (question.video, question.audio) if name)
     files = {file: _beside(folder.root, file) if name == "table" else folder.media(file) for file in names}
-    return QuestionSet(name, questions, folder.root, files)
+    return QuestionSet(name, questions, folder.root, files, groups_present - {question.group for question in questions})
 
 
 def _read_annotations(benchmark: Benchmark, path: Path, folder: DataFolder) -> list[Question]:

@@ -13,6 +13,8 @@ from madlib.errors import InputError
 from madlib.fusion import GAMMA
 from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, METHODS
 
+SIZES = ("tiny", "bench", "full")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -39,18 +41,26 @@ def make_parser() -> argparse.ArgumentParser:
 
     def model_options(add: Callable[..., argparse.Action]) -> None:
         add("--model", default=DEFAULT_MODEL, help=model_help)
+        loading_options(add)
+
+    def loading_options(add: Callable[..., argparse.Action]) -> None:
         add("--revision", help="a branch, tag or commit of a model on the hub")
         hardware_options(add)
         add("--device-map", metavar="MAP", help="such as auto, to spread the model over several devices")
 
     def clip_options(add: Callable[..., argparse.Action]) -> None:
         add("--reader", help="pyav (default), or decord as in the paper's code")
-        add("--distortion", help="how a branch lacks a stream: removal (default), noise or masking")
+        add("--distortion", help=distortion_help)
+
+    def sample_options(add: Callable[..., argparse.Action]) -> None:
+        add("--limit", type=_count, metavar="CLIPS", help="use only this many clips of a benchmark, drawn at random")
+        add("--window", type=float, metavar="SECONDS", help="use at most this much of each clip, from its start")
 
     parser = _Parser(prog="madlib", description="Modality-Adaptive Decoding for audio-visual language models.")
     parser.add_argument("--version", action="version", version=f"madlib {__version__}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
     model_help = "a hub id, a folder, or demo (default: %(default)s)"
+    distortion_help = "how a branch lacks a stream: removal (default), noise or masking"
 
     add = command(top, "ask", commands.ask, "answer a question about a clip")
     add("clip", help="a video, a sound or a still image")
@@ -80,12 +90,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("data", metavar="DATA", help="the benchmark's folder or annotation file, or your table")
     add("--out", required=True, metavar="RUN", help="the run's folder; the same command resumes it")
     add("--groups", nargs="+", metavar="GROUP", help="the groups to record, or all (default: the paper's)")
-    add("--limit", type=_count, metavar="CLIPS", help="record only this many clips, drawn at random")
+    sample_options(add)
     add("--methods", nargs="+", metavar="METHOD", help="for answers that cannot be replayed (default: base mad)")
     add("--gammas", nargs="+", type=float, metavar="GAMMA", help=f"for those answers (default: {GAMMA})")
     add("--queries", type=_count, metavar="N", help="record the first N of the paper's 5 modality queries (default: 1)")
     add("--avcd-alpha", type=float, metavar="ALPHA", help="(default: 2.5 on AVHBench, 0.5 elsewhere)")
-    add("--window", type=float, metavar="SECONDS", help="use at most this much of each clip, from its start")
     add("--allow-missing", action="store_true", help="count questions whose media is missing as failed")
     add("--no-retry", dest="retry", action="store_false", help="leave the questions that failed before as they are")
     add("--timeout", type=float, metavar="SECONDS", help="give up on a decoder that is silent this long (default: 120)")
@@ -108,7 +117,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("--data", metavar="FOLDER", help="holds cmm/, avhbench/ and so on (default: data, or the demo world for demo)")
     add("--runs", metavar="FOLDER", help="where runs are recorded and reused (default: runs, in the --out folder)")
     add("--out", type=Path, default=Path(), metavar="FOLDER", help="writes FOLDER/notebooks and FOLDER/figures")
-    add("-p", "--parameter", nargs=2, action="append", metavar=("NAME", "VALUE"), help="such as -p gamma 1.5")
+    add("-p", "--parameter", nargs=2, action="append", metavar=("NAME", "VALUE"), help="such as -p avcd false")
+    sample_options(add)
+    add("--distortion", help=distortion_help)
+    loading_options(add)
 
     add = command(top, "lab", commands.lab, "copy the notebooks to a folder and open JupyterLab")
     add("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER", help="(default: this one)")
@@ -117,10 +129,16 @@ def make_parser() -> argparse.ArgumentParser:
     add = command(top, "bench", commands.bench, "measure time and memory against stock transformers")
     add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}, or all (default: the first four)")
     add("--model", help="measure asking on this real model")
-    add("--size", choices=("tiny", "bench", "full"), default="bench", help="of random weights (default: %(default)s)")
+    add("--size", choices=SIZES, default="bench", help="of random weights (default: %(default)s)")
     add("--repeats", type=_count, default=3, metavar="N", help="report the median of N (default: %(default)s)")
     hardware_options(add)
     add("--json", action="store_true", help="print the result as JSON")
+
+    add = command(top, "selftest", commands.selftest, "check exactness, resuming and speed on this GPU, offline")
+    add(
+        "--size", choices=SIZES, help="of the benchmark's model (default: full on a CUDA GPU that holds it, else bench)"
+    )
+    hardware_options(add)
 
     demo = top.add_parser("demo", help="the demo world and its model").add_subparsers(required=True, metavar="ACTION")
     add = command(demo, "clip", commands.demo_clip, "write a clip of the demo world")

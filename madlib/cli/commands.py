@@ -2,9 +2,9 @@
 
 import argparse
 import json
+import logging
 import os
 import sys
-from dataclasses import fields
 from typing import Any
 
 from madlib.bench.results import SECTIONS
@@ -67,14 +67,14 @@ def download(args: argparse.Namespace) -> None:
 
 
 def record(args: argparse.Namespace) -> None:
-    from madlib.runs.plan import RecordOptions
-    from madlib.runs.record import Recording
+    from madlib.runs.record import OPTIONS, Recording
     from madlib.runs.run import Run
+    from madlib.runs.settings import RecordOptions
     from madlib.runs.summary import caveats
 
-    options = RecordOptions(**_given(args, *(field.name for field in fields(RecordOptions))))
-    recording = Recording(args.benchmark, args.data, args.out, options)
-    recording.complete(args.model, **_given(args, *LOAD_OPTIONS))
+    options = RecordOptions(**_given(args, *OPTIONS))
+    recording = Recording(args.benchmark, args.data, args.model, args.out, options, _given(args, *LOAD_OPTIONS))
+    recording.complete()
     if recording.ranks > 1:
         note(f"Rank {recording.rank} has finished its share of {args.out}.")
     else:
@@ -125,12 +125,12 @@ def score(args: argparse.Namespace) -> None:
 
 
 def reproduce(args: argparse.Namespace) -> None:
-    from madlib.report.notebooks import execute_notebooks
+    from madlib.report.reproduce import reproduce
 
     flags = {"model_name": args.model, "data_folder": args.data, "runs_folder": args.runs}
-    given = dict(args.parameter or ()) | {name: value for name, value in flags.items() if value}
-    execute_notebooks(args.out, args.notebooks, given)
-    note(f"Wrote {args.out / 'notebooks'} and {args.out / 'figures'}.")
+    flags |= _given(args, *LOAD_OPTIONS, "limit", "window", "distortion")
+    given = dict(args.parameter or ()) | {name: str(value) for name, value in flags.items() if value is not None}
+    reproduce(args.out.expanduser(), args.notebooks, given)
 
 
 def lab(args: argparse.Namespace) -> None:
@@ -150,6 +150,14 @@ def bench(args: argparse.Namespace) -> None:
 
     result = run_bench(args.sections, args.model, args.size, args.repeats, args.device, args.dtype)
     print(json.dumps(result.to_dict(), indent=1) if args.json else result)
+
+
+def selftest(args: argparse.Namespace) -> None:
+    from madlib.bench.selftest import selftest
+
+    logging.getLogger("madlib").setLevel(logging.ERROR)  # it loads a dozen models
+    for line in selftest(args.device, args.dtype, args.size):
+        print(line, flush=True)
 
 
 def demo_clip(args: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ from madlib.distortion import BRANCHES, Streams, branch_streams
 from madlib.errors import InputError
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import Clip
+from madlib.models.devices import input_device
 from madlib.models.packed import PackedDecoder, Prefix
 from madlib.models.prompt import Inputs, Prompt
 
@@ -43,6 +45,7 @@ class PreparedClip:
 
 class Adapter(ABC, Generic[Media]):
     network_class: Any
+    tower_parameters = 0  # of encoders that `network_class` does not hold
     sees = True
     hears = True
     system_prompt: str | None = None
@@ -52,6 +55,7 @@ class Adapter(ABC, Generic[Media]):
 
     def __init__(self, network: PreTrainedModel, processor: ProcessorMixin) -> None:
         self.network, self.processor, self.tokenizer = network, processor, getattr(processor, "tokenizer", processor)
+        self.device = input_device(network)
         self.decoder = PackedDecoder(network)
         self.context: int = network.get_decoder().config.max_position_embeddings
         self._text_prefix: Prefix | None = None
@@ -63,6 +67,12 @@ class Adapter(ABC, Generic[Media]):
         """The config and the processor. What cannot be run exactly is refused here, before its weights are fetched."""
         config = AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
         return config, AutoProcessor.from_pretrained(source, trust_remote_code=False, **hub)
+
+    @classmethod
+    def empty_network(cls, config: PreTrainedConfig) -> PreTrainedModel:
+        """The network without its weights, to count them."""
+        build = getattr(cls.network_class, "from_config", None) or cls.network_class._from_config
+        return build(deepcopy(getattr(config, "thinker_config", config)))
 
     @classmethod
     def load_network(cls, source: str, config: PreTrainedConfig, hub: dict[str, Any], /, **options: Any) -> Any:
@@ -130,9 +140,8 @@ class Adapter(ABC, Generic[Media]):
         self, tokens: list[int], positions: Tensor, picture: Tensor | None, sound: Tensor | None
     ) -> dict[str, Tensor]:
         """The network's inputs, with the streams' features, [marks, width] each, in the places of their marks."""
-        table = self.network.get_input_embeddings()
-        ids = torch.tensor([tokens], device=table.weight.device)
-        embeddings = table(ids)
+        ids = torch.tensor([tokens], device=self.device)
+        embeddings = self.network.get_input_embeddings()(ids)
         for marks, features in ((self.picture_marks, picture), (self.sound_marks, sound)):
             if features is not None:
                 places = [place for place, token in enumerate(tokens) if token in marks]

@@ -181,7 +181,7 @@ class ChatAdapter(Adapter[ChatMedia]):
                 if not (present := inputs.keys() & names):
                     raise InputError(f"This model's {modality} input is not one that {state} can be applied to.")
                 inputs.update({name: distorter(state, [inputs[name]])(inputs[name]) for name in present})
-        return dict(inputs.to(self.network.device, dtype=self.network.dtype))
+        return dict(inputs.to(self.device, dtype=self.network.dtype))
 
     def _encoding_once(self, streams: Streams, encoded: Encoded) -> Forwards:
         encoders = {

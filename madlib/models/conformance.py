@@ -13,6 +13,7 @@ from madlib.demo import Scene
 from madlib.distortion import BRANCHES, hears, sees
 from madlib.media import read_clip
 from madlib.model import Model
+from madlib.models.kernels import chosen_kernels
 
 QUESTION = "Describe what you see and hear."
 TOKENS = 4
@@ -48,7 +49,7 @@ def _findings(model: Model, films: list[Path], sounds: list[Path]) -> Iterator[F
         for branch in branches:
             prompt = prompts[branch]
             tokens = prompt.tokens[: prompt.prefix_length] + prompt.suffix(QUESTION) + answer.tokens[:-1]
-            with torch.inference_mode():
+            with torch.inference_mode(), chosen_kernels(adapter.device, adapter.network.dtype):
                 plain = adapter.network(**prompt.inputs(tokens), use_cache=False).logits[0, -len(answer.steps) :]
             difference = _difference(plain.float().cpu().numpy(), np.stack([s.logits[branch] for s in answer.steps]))
             claim = f"{method}: cached {branch} equals an uncached forward over {len(answer.steps)} tokens"

@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from madlib.models.attention import PrefixCached, attend_feeds, attend_prefix, attend_silenced, attending
+from madlib.models.devices import input_device
 from madlib.models.shortcuts import feed_forward_in_pieces, feed_forward_on, replaced, weights_first, without_queries
 
 SPARE_ROWS = 256  # cache rows added at a time, so that a question and its answer seldom move the prefix
@@ -65,7 +66,7 @@ class PackedDecoder:
     def __init__(self, network: PreTrainedModel) -> None:
         self._network, self._decoder = network, network.get_decoder()
         self._head = network.get_output_embeddings()
-        self._device = network.get_input_embeddings().weight.device
+        self._device = input_device(network)
         self._last_layer = getattr(self._decoder, "layers", [torch.nn.Identity()])[-1]
         self._for_long_passes = feed_forward_in_pieces(self._decoder)
         self._for_steps = weights_first(self._decoder, self._head)

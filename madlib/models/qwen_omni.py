@@ -130,7 +130,7 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
             batch = self.processor.image_processor([image], do_resize=False, return_tensors="pt")
             yield batch["pixel_values"], batch["image_grid_thw"]
             return
-        limit = VISION_BATCH_TOKENS["cpu" if self.network.device.type == "cpu" else "accelerator"]
+        limit = VISION_BATCH_TOKENS["cpu" if self.device.type == "cpu" else "accelerator"]
         pairs = max(limit * plan.grid[0] // plan.tokens, 1)
         resized = (resized_frame(frame, plan) for frame in frames)
         while group := list(islice(resized, 2 * pairs)):
@@ -175,7 +175,7 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
 
     def _see(self, media: QwenMedia, state: str) -> Tensor:
         assert media.plan
-        encoder, device = self.network.get_encoder("image"), self.network.device
+        encoder, device = self.network.get_encoder("image"), self.device
         distort = distorter(state, media.frames)
         return torch.cat(
             [
@@ -185,7 +185,7 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
         )
 
     def _hear(self, media: QwenMedia, state: str) -> Tensor:
-        features = distorter(state, [media.mel])(media.mel)[None].to(self.network.device, self.network.dtype)
+        features = distorter(state, [media.mel])(media.mel)[None].to(self.device, self.network.dtype)
         return self.network.get_audio_features(features, torch.ones_like(features[:, 0], dtype=torch.long))[0]
 
 

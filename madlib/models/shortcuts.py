@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from madlib.models.kernels import FEW_ROWS
+
 # A feed-forward block's activations are five times as wide as the model, and the peak of a long prefix's memory.
 FEED_FORWARD_ROWS = {"cpu": 512, "accelerator": 4096}
-FEW_ROWS = range(2, 200)
 
 Forwards = Mapping[nn.Module, Callable[..., Any]]
 

@@ -50,7 +50,7 @@ def wording_scores(model: str, modality: Run | None, runs: Runs, gamma: float) -
         columns["right modality"] = [right_share(modality.weights(query)) for query in _queries(modality)]
     for run in runs.values():
         columns[run.benchmark.title] = [run.score("mad", gamma, q).loc["overall", "accuracy"] for q in _queries(run)]
-    table = pd.DataFrame(columns)
+    table = pd.DataFrame({name: pd.Series(values) for name, values in columns.items()})  # runs may have fewer
     spreads = (
         published("wordings").set_index("benchmark")["standard_deviation"].rename(lambda name: BENCHMARKS[name].title)
     )
@@ -124,4 +124,4 @@ def plot_simplex(weights: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def _queries(run: Run) -> range:
-    return range(len(run.settings["queries"]))
+    return range(run.logits.queries)

@@ -84,17 +84,17 @@ class RunBrowser:
         question = run.question(row)
         label = f" The answer is {question['label']!r}." * bool(question["label"])
         heading = f'<p style="white-space:pre-wrap"><b>{html.escape(question["prompt"])}</b>{html.escape(label)}</p>'
+        if row in run.failures.index:  # its clip is not opened, since it may hang a decoder
+            self.mixer.clear()
+            self.question.value = f"{heading}<p>It failed: {html.escape(run.failures.loc[row, 'error'])}</p>"
+            return
         with reporting(self.question):
             clip = read_clip(*(question[name] for name in ("video_file", "audio_file", "start", "end")))
             times = np.linspace(0, clip.duration, 1 if clip.is_still else SHOWN_FRAMES * clip.has_video, endpoint=False)
             given = f" The model was given {question['given']}." * bool(question["given"])
             self.question.value = media_html(clip, times.tolist(), clip.has_audio, f"{question['video']}.{given}")
         self.question.value = heading + self.question.value
-        if row in run.failures.index:
-            self.mixer.clear()
-            self.question.value += f"<p>It failed: {html.escape(run.failures.loc[row, 'error'])}</p>"
-        else:
-            self._mix(run.candidates(question["id"]), Weights(*run.weights().loc[row, list(Weights._fields)]))
+        self._mix(run.candidates(question["id"]), Weights(*run.weights().loc[row, list(Weights._fields)]))
 
     def _mix(self, candidates: pd.DataFrame, weights: Weights) -> None:
         logits, texts = {branch: candidates[branch].to_numpy() for branch in BRANCHES}, candidates["text"].tolist()

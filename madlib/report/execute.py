@@ -1,33 +1,42 @@
-"""Notebooks through Papermill, as a program: it has its own folder and environment, and can be stopped.
+"""Notebooks through Papermill, as a program: it has its own folder and environment, and ends with its parent.
 
-Importing Papermill takes seconds, so one process executes many. Each line in is a job, and each line out its fault.
+Importing Papermill takes seconds, so one process executes many. Each line in is a job, and each line out its outcome.
 """
 
 import json
 import os
 import sys
+import threading
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
 import papermill
+import psutil
 from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
 from traitlets.config import Config
 
-from madlib.errors import InputError, first_line
+from madlib.errors import first_line
 from madlib.report.notebooks import INJECTED
 
 LONGEST_SOCKET_FOLDER = 90  # characters; a socket's whole path may have about 100
+REFUSALS = ("InputError", "AbsentBenchmark", "AbsentModel", "OutOfMemory", "Damaged")  # whose message says it all
 
 
-def execute(path: str, parameters: dict[str, Any], shown: dict[str, Any], alone: bool) -> str | None:
-    """In place. Returns what went wrong, if anything. `shown` are the parameters as the user gave them."""
+def execute(path: str, parameters: dict[str, Any], shown: dict[str, Any], alone: bool) -> dict[str, Any]:
+    """In place. Returns the fields of an Outcome. `shown` are the parameters as the user gave them."""
     try:
+        source = nbformat.read(path, as_version=4)
         with TemporaryDirectory() as sockets:
             # Not TCP where it can be helped: kernels that start together may be given the same port.
             short_enough = os.name == "posix" and len(sockets) < LONGEST_SOCKET_FOLDER
             transport = {"transport": "ipc", "ip": f"{sockets}/kernel"} if short_enough else {}
-            notebook = papermill.execute_notebook(
+            executed = papermill.execute_notebook(
                 path,
                 None,
                 parameters=parameters,
@@ -39,47 +48,64 @@ def execute(path: str, parameters: dict[str, Any], shown: dict[str, Any], alone:
                 config=Config(KernelManager=transport),
             )
     except papermill.PapermillExecutionError as error:
-        cause = (
-            error.evalue
-            if error.ename in (InputError.__name__, "AbsentBenchmark")
-            else f"{error.ename}: {error.evalue}"
-        )
-        return f"failed at In [{error.exec_count}]: {first_line(cause)}"
+        cause = error.evalue if error.ename in REFUSALS else f"{error.ename}: {error.evalue}"
+        fault = f"failed at In [{error.exec_count}]: {first_line(cause)}"
+        return {"fault": fault, "needs_model": error.ename == "AbsentModel"}
     except DeadKernelError:
-        return "failed: its kernel died, perhaps for want of memory"
+        return {"fault": "failed: its kernel died, perhaps for want of memory"}
     except Exception as error:
-        return f"could not be executed: {type(error).__name__}: {first_line(error)}"
-    if any(cell.metadata.papermill.status != "completed" for cell in notebook.cells):
-        return "was interrupted"
-    nbformat.write(_without_run_details(notebook, shown), path)
-    return None
+        return {"fault": f"could not be executed: {type(error).__name__}: {first_line(error)}"}
+    if any(cell.metadata.papermill.status != "completed" for cell in executed.cells):
+        return {"fault": "was interrupted"}
+    Path(path).write_bytes(nbformat.writes(_with_outputs(source, executed, shown)).encode() + b"\n")
+    return {}
 
 
-def _without_run_details(notebook: nbformat.NotebookNode, shown: dict[str, Any]) -> nbformat.NotebookNode:
-    """Timings, progress bars, this machine's paths and random ids would make every run a change to commit."""
-    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
-    for cell in notebook.cells:
-        tags = cell.metadata.get("tags")
-        cell.metadata = {"tags": tags} if tags else {}
-        if tags == [INJECTED]:
-            cell.id, cell.source = INJECTED, "\n".join(f"{name} = {value!r}" for name, value in shown.items())
-    notebook.cells = [cell for cell in notebook.cells if shown or cell.id != INJECTED]
-    for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
-        cell.execution_count, outputs = count, list[nbformat.NotebookNode]()
-        for output in cell.outputs:
-            if output.output_type == "stream" and outputs and outputs[-1].get("name") == output.name:
-                outputs[-1].text += output.text  # how a kernel cuts a stream into messages depends on timing
-            elif output.get("name") != "stderr":
-                outputs.append(output)
-            if "execution_count" in output:
-                output.execution_count = count
-        cell.outputs = outputs
+def _with_outputs(source: NotebookNode, executed: NotebookNode, shown: dict[str, Any]) -> NotebookNode:
+    """The user's notebook, with only its outputs changed: timings and paths would make every run a change to commit."""
+    notebook, cells, count = deepcopy(source), [], 0
+    own_cells = iter(notebook.cells)
+    for ran in executed.cells:
+        if INJECTED not in ran.metadata.get("tags", ()):
+            cell = next(own_cells)
+        elif shown:
+            assignments = "\n".join(f"{name} = {value!r}" for name, value in shown.items())
+            cell = nbformat.v4.new_code_cell(assignments, id=INJECTED, metadata={"tags": [INJECTED]})
+        else:
+            continue
+        if cell.cell_type == "code":
+            count += 1
+            cell.execution_count, cell.outputs = count, _steady_outputs(ran.outputs, count)
+        cells.append(cell)
+    notebook.cells = cells
     return notebook
 
 
-if __name__ == "__main__":
-    faults, sys.stdout = sys.stdout, sys.stderr
+def _steady_outputs(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:
+    """Without progress bars, and with each stream whole: how a kernel cuts one into messages depends on timing."""
+    steady: list[NotebookNode] = []
+    for output in outputs:
+        if output.output_type == "stream" and steady and steady[-1].get("name") == output.name:
+            steady[-1].text += output.text
+        elif output.get("name") != "stderr":
+            steady.append(output)
+        if "execution_count" in output:
+            output.execution_count = count
+    return steady
+
+
+def _listen(jobs: SimpleQueue[str]) -> None:
+    """Standard input closes when the parent ends, even by kill -9. Then the kernel must not outlive it."""
     for line in sys.stdin:
-        print(json.dumps(fault := execute(**json.loads(line))), file=faults, flush=True)
-        if fault:
-            break
+        jobs.put(line)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    outcomes, sys.stdout = sys.stdout, sys.stderr
+    threading.Thread(target=_listen, args=[waiting := SimpleQueue[str]()], daemon=True).start()
+    while True:
+        print(json.dumps(execute(**json.loads(waiting.get()))), file=outcomes, flush=True)

@@ -1,32 +1,72 @@
-"""Executing the notebooks through Papermill."""
+"""The notebooks as files: which copy is run, with what parameters, and saving it without losing a user's edit."""
 
 import ast
+import hashlib
 import json
-import os
 import shutil
-import subprocess
-import sys
+import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from tqdm import tqdm
-
 from madlib.errors import InputError
+from madlib.saving import replacing
 from madlib.shipped import shipped_folder
 
 PATTERN = "[0-9][0-9]_*.ipynb"
-INJECTED = "injected-parameters"  # Papermill's tag
+INJECTED = "injected-parameters"
+PAPERMILLS_OWN = {INJECTED, "papermill-error-cell-tag"}  # tags of the cells that an earlier execution added
 PATH_PARAMETERS = ("model_name", "data_folder", "runs_folder", "table", "bench_file")
-MOST_KERNELS = 4
+NUMBERS = {"limit": 4, "window": 30.0}  # an example of each number whose default is None
 
 
-def find_notebooks(names: Sequence[str], out: Path) -> list[Path]:
-    """All, or those named. A copy in ./notebooks or `out`/notebooks is run in place of ours, so no edit is lost."""
+class Notebook:
+    """One of madlib's notebooks, as it stands now. Its executed copy is written to `out`/notebooks."""
+
+    def __init__(self, name: str, out: Path) -> None:
+        self.name, self.target = name, out / "notebooks" / name
+        self._receipt = out / ".reproduced" / f"{name}.sha256"  # of a copy that holds nothing of the user's own
+        self._target_before, shipped = _contents(self.target), shipped_folder("notebooks") / name
+        if self._target_before is None or self._is_only_output(shipped):
+            self.source = next(filter(Path.is_file, (Path("notebooks", name), shipped)))
+        else:
+            self.source = self.target
+        try:
+            whole = json.loads(self.source.read_bytes())
+            self.contents = whole | {"cells": [cell for cell in whole["cells"] if not PAPERMILLS_OWN & _tags(cell)]}
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{self.source} is not a whole notebook.") from None
+        self.defaults = self._parameters()
+
+    def save(self, executed: bytes) -> Path:
+        """If the target was saved meanwhile it stays, and the executed notebook goes beside it."""
+        path = self.target
+        if _contents(path) != self._target_before:
+            path = path.with_name(f"executed-{time.strftime('%Y%m%d-%H%M%S')}-{self.name}")
+        with replacing(path.resolve()) as file:
+            file.write(executed)
+        if path.resolve() != self.source.resolve() and path == self.target:
+            self._receipt.parent.mkdir(exist_ok=True)
+            self._receipt.write_text(hashlib.sha256(executed).hexdigest())
+        return path
+
+    def _is_only_output(self, shipped: Path) -> bool:
+        assert self._target_before is not None
+        checksum = hashlib.sha256(self._target_before).hexdigest().encode()
+        return self._target_before == shipped.read_bytes() or checksum == _contents(self._receipt)
+
+    def _parameters(self) -> dict[str, Any]:
+        source = "\n".join("".join(cell["source"]) for cell in self.contents["cells"] if "parameters" in _tags(cell))
+        try:
+            lines = [line for line in ast.parse(source).body if isinstance(line, ast.Assign)]
+            return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
+        except (SyntaxError, ValueError):
+            raise InputError(f"The parameters cell of {self.source} must hold only plain values.") from None
+
+
+def find_notebooks(names: Sequence[str], out: Path) -> list[Notebook]:
+    """All, or those named."""
     shipped = sorted(shipped_folder("notebooks").glob(PATTERN))
     if not shipped:
         raise InputError("madlib's notebooks are missing. Reinstall it.")
@@ -36,10 +76,7 @@ def find_notebooks(names: Sequence[str], out: Path) -> list[Path]:
             f"There is no notebook {unknown[0]!r}. Choose from {', '.join(path.stem for path in shipped)}."
         )
     chosen = sorted({path for paths in wanted.values() for path in paths}) or shipped
-    return [
-        next(filter(Path.is_file, (Path("notebooks", path.name), out / "notebooks" / path.name, path)))
-        for path in chosen
-    ]
+    return [Notebook(path.name, out) for path in chosen]
 
 
 def copy_notebooks(folder: Path) -> Path:
@@ -51,72 +88,28 @@ def copy_notebooks(folder: Path) -> Path:
     return target
 
 
-def execute_notebooks(out: Path, names: Sequence[str] = (), given: Mapping[str, str] | None = None) -> None:
-    """Write `out`/notebooks and `out`/figures, which change only if every notebook succeeds. Runs go in `out`/runs.
-
-    `given` are parameters as typed; each takes the type of its default.
-    """
-    notebooks = {path.name: _read(path) for path in find_notebooks(names, out)}
-    defaults = {name: _parameters(notebook) for name, notebook in notebooks.items()}
-    values = _typed(given or {}, {key: value for each in defaults.values() for key, value in each.items()})
-    # The demo is too small to keep two threads busy, so each core gets a notebook. A real model needs the whole GPU.
-    is_demo = all(values.get("model_name", each.get("model_name", "demo")) == "demo" for each in defaults.values())
-    kernels = min(os.cpu_count() or 1, MOST_KERNELS, len(notebooks)) if is_demo else 1
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".reproduce-", dir=out) as scratch:
-        staging, jobs = Path(scratch).absolute(), {}
-        (staging / "notebooks").mkdir()
-        for name, notebook in notebooks.items():
-            (staging / "notebooks" / name).write_text(json.dumps(notebook))
-            shown = {key: value for key, value in values.items() if key in defaults[name]}
-            parameters = {key: _from_here(key, value) for key, value in shown.items()}
-            parameters["figures"] = str(staging / "figures")
-            jobs[staging / "notebooks" / name] = {"parameters": parameters, "shown": shown, "alone": kernels == 1}
-        _run_all(jobs, out, kernels)
-        for path in sorted(path for path in staging.rglob("*") if path.is_file()):
-            (target := out / path.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, target)
-
-
-def _run_all(jobs: dict[Path, dict[str, Any]], folder: Path, kernels: int) -> None:
-    """The first failure, or Ctrl-C, stops the others."""
-    environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS") * (kernels > 1), "1")
-    command, idle = [sys.executable, "-P", "-m", "madlib.report.execute"], SimpleQueue[subprocess.Popen[str]]()
-
-    def run(path: Path) -> str:
-        process = idle.get()
+def typed_parameters(given: Mapping[str, str], notebooks: Sequence[Notebook]) -> dict[str, Any]:
+    """Each takes the type of its default. Papermill only warns of an unknown name, and makes 01162 a number."""
+    defaults = {name: value for notebook in notebooks for name, value in notebook.defaults.items() if name != "figures"}
+    values = {}
+    for name, text in given.items():
+        if name not in defaults:
+            raise InputError(f"Unknown parameter {name!r}. These notebooks take {', '.join(defaults)}.")
+        example = NUMBERS.get(name, "" if defaults[name] is None else defaults[name])
         try:
-            assert process.stdin and process.stdout  # noqa: PT018
-            print(json.dumps({"path": str(path), **jobs[path]}), file=process.stdin, flush=True)
-            if fault := json.loads(process.stdout.readline() or '"could not be executed"'):
-                faults.append(f"{path.name} {fault}.")
-                raise InputError(faults[0])
-        except BrokenPipeError:  # its process ended with an earlier notebook
-            raise InputError(faults[0] if faults else f"{path.name} could not be executed.") from None
-        finally:
-            idle.put(process)
-        return path.stem
-
-    faults: list[str] = []
-    with ExitStack() as stack:
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        processes = [subprocess.Popen(command, cwd=folder, env=environment, **pipes) for _ in range(kernels)]
-        for process in processes:
-            stack.callback(_finish, process)
-            idle.put(process)
-        stack.callback((pool := ThreadPoolExecutor(kernels)).shutdown)
-        for process in processes:
-            stack.callback(process.terminate)
-        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        bar = stack.enter_context(tqdm(desc="Notebooks", total=len(jobs), unit="notebook"))
-        for job in as_completed([pool.submit(run, path) for path in jobs]):
-            bar.set_postfix_str(f"{job.result()} done", refresh=False)
-            bar.update()
+            is_flag = isinstance(example, bool)
+            values[name] = {"true": True, "false": False}[text.lower()] if is_flag else type(example)(text)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"The parameter {name} takes a value such as {example!r}, not {text!r}.") from None
+    return values
 
 
-def _finish(process: "subprocess.Popen[str]") -> None:
-    with suppress(BrokenPipeError), process:
-        process.terminate()
+def from_here(name: str, value: Any) -> Any:
+    """The notebooks run in the output folder, but a path was typed in this one."""
+    if name not in PATH_PARAMETERS or value in ("", "demo"):
+        return value
+    path = Path(value).expanduser().absolute()
+    return str(path) if name != "model_name" or path.exists() else value
 
 
 def _is_called(path: Path, name: str) -> bool:
@@ -124,45 +117,11 @@ def _is_called(path: Path, name: str) -> bool:
     return name.zfill(2) == number or name in (path.stem, title)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        notebook = json.loads(path.read_bytes())
-        # An earlier run's parameters would override the notebook's own.
-        return notebook | {"cells": [cell for cell in notebook["cells"] if INJECTED not in _tags(cell)]}
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is not a whole notebook.") from None
+def _tags(cell: dict[str, Any]) -> set[str]:
+    return set(cell["metadata"].get("tags", []))
 
 
-def _tags(cell: dict[str, Any]) -> list[str]:
-    return cell["metadata"].get("tags", [])
-
-
-def _parameters(notebook: dict[str, Any]) -> dict[str, Any]:
-    source = "\n".join("".join(cell["source"]) for cell in notebook["cells"] if "parameters" in _tags(cell))
-    try:
-        lines = [line for line in ast.parse(source).body if isinstance(line, ast.Assign)]
-        return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
-    except (SyntaxError, ValueError):
-        raise InputError("A notebook's parameters cell must hold only plain values.") from None
-
-
-def _typed(given: Mapping[str, str], defaults: dict[str, Any]) -> dict[str, Any]:
-    """Papermill only warns of an unknown name, and guesses types: 01162 becomes a number."""
-    values, defaults = {}, {name: value for name, value in defaults.items() if name != "figures"}
-    for name, text in given.items():
-        if name not in defaults:
-            raise InputError(f"Unknown parameter {name!r}. These notebooks take {', '.join(defaults)}.")
-        kind = type(defaults[name])
-        try:
-            values[name] = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"The parameter {name} takes a value such as {defaults[name]!r}, not {text!r}.") from None
-    return values
-
-
-def _from_here(name: str, value: Any) -> Any:
-    """The notebooks run in the output folder, but a path was typed in this one."""
-    if name not in PATH_PARAMETERS or value in ("", "demo"):
-        return value
-    path = Path(value).expanduser().absolute()
-    return str(path) if name != "model_name" or path.exists() else value
+def _contents(path: Path) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return None

@@ -85,7 +85,8 @@ def gains(
     """Each method's overall gain over the baseline, on the same questions. One may be a Selection for each run."""
     rows, rules = [], methods if isinstance(methods, Mapping) else {name: name for name in methods}
     for (benchmark, run), (name, rule) in product(runs.items(), rules.items()):
-        if name != baseline and run.has(baseline, gamma) and (isinstance(rule, Mapping) or run.has(rule, gamma)):
+        has_rule = benchmark in rule if isinstance(rule, Mapping) else run.has(rule, gamma)
+        if name != baseline and has_rule and run.has(baseline, gamma):
             texts = rule[benchmark].texts if isinstance(rule, Mapping) else run.scored_texts(rule, gamma)
             gain = run.scorer.compare(texts, run.scored_texts(baseline, gamma)).loc[["overall"]]
             rows.append(labelled(gain, model, name, benchmark).assign(baseline=baseline))

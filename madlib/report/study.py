@@ -1,74 +1,93 @@
 """What every notebook starts from: one model, its runs, and where its figures go."""
 
 import os
-import re
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from matplotlib.figure import Figure
 
-from madlib.benchmarks import BENCHMARKS, AbsentBenchmark, read_benchmark
-from madlib.demo import benchmarks as demo_world
-from madlib.errors import InputError
-from madlib.extraction import QUERIES
-from madlib.hub import model_type
-from madlib.report.style import model_folder, save_figure
+from madlib.benchmarks import find_benchmark
+from madlib.benchmarks.files import Row
+from madlib.errors import AbsentModel, InputError
+from madlib.fusion import GAMMA
+from madlib.report.executors import ALREADY_RETRIED
+from madlib.report.recorder import BASELINES, DEMO, Need, Recorder, StudyOptions, benchmark_needs, project_path
+from madlib.report.style import save_figure
 from madlib.report.tables import Table, published_name
-from madlib.runs.digests import digest
-from madlib.runs.plan import RecordOptions
 from madlib.runs.record import Recording
 from madlib.runs.run import Run
+from madlib.runs.summary import conditions
+from madlib.saving import model_folder
 
 if TYPE_CHECKING:
     from madlib.model import Model
-
-DEMO = "demo"
-MAIN_BENCHMARKS = ("cmm", "avhbench")
-AVCD_MODEL_TYPES = ("qwen2_5_omni", "qwen2_5_omni_thinker", "videollama2_qwen2")
 
 
 class Study:
     """`data_folder` holds a folder for each benchmark, or is "demo" for the demo world's. Left empty, it is "demo" for
     the demo model and "data" for any other. Paths start from the project: the folder above, in one named notebooks.
+
+    `baselines` are recorded beside the replayed methods, and `options` are the rest of StudyOptions.
     """
 
     def __init__(
-        self, model_name: str, data_folder: str = "", runs_folder: str = "runs", figures: str = "figures"
+        self,
+        model_name: str,
+        data_folder: str = "",
+        runs_folder: str = "runs",
+        figures: str = "figures",
+        gamma: float = GAMMA,
+        baselines: Sequence[str] = (),
+        **options: Any,
     ) -> None:
-        given = {"model_name": model_name, "data_folder": data_folder, "runs_folder": runs_folder, "figures": figures}
-        for name, value in given.items():
-            if not isinstance(value, str):  # Papermill's -p turns 01162 into a number; its -r does not
-                raise InputError(f"{name} must be text, not {value!r}.")
-        is_folder = model_name != DEMO and self.path(model_name).is_dir()
-        self.model_name = os.path.normpath(self.path(model_name)) if is_folder else model_name
-        self.name = Path(self.model_name).name
-        self.in_demo_world = (data_folder or (DEMO if model_name == DEMO else "data")) == DEMO
-        self._runs, self._figures = self.path(runs_folder), self.path(figures)
-        self._own_runs = model_folder(self._runs, self.name)
-        self._data = self._runs / "demo-world" if self.in_demo_world else self.path(data_folder or "data")
-        if data_folder and not self.in_demo_world and not self._data.is_dir():
-            raise InputError(f"The data folder {data_folder} does not exist.")
+        if not isinstance(figures, str):
+            raise InputError(f"figures must be text, not {figures!r}.")
+        self._recorder = Recorder(StudyOptions(model_name, data_folder, runs_folder, **options), Path.cwd())
+        self.model_name, self.name = self._recorder.model_name, self._recorder.name
+        self.in_demo_world = self._recorder.in_demo_world
+        self._figures, self._gamma, self._baselines = self.path(figures), gamma, baselines
+        self._runs: dict[Path, Run] = {}  # every one handed out, of any model
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Study":
+        """From a notebook's `globals()`, which hold its parameters."""
+        options = asdict(StudyOptions.among(parameters))
+        options |= {name: parameters[name] for name in ("figures", "gamma") if name in parameters}
+        return cls(**options, baselines=[name for name in BASELINES if parameters.get(name)])
 
     @staticmethod
     def path(name: str) -> Path:
-        here = Path.cwd()
-        return (here.parent if here.name == "notebooks" else here) / Path(name).expanduser()
+        return project_path(name, Path.cwd())
 
-    @cached_property
+    @property
     def model(self) -> "Model":
-        from madlib.model import load
-
-        return load(self.model_name)
+        return self._recorder.model or self._recorder.load()
 
     @property
     def credit(self) -> str:
-        """Whose numbers these are, for every figure and table."""
+        """Whose numbers these are, and how they were recorded, for every figure and table."""
         where = ", on demo-world clips and not the real benchmarks" if self.in_demo_world else ""
-        caveat = " It is no evidence about the paper's models." * (self.name == DEMO)
-        return f"Measured on the model {self.name}{where}.{caveat}"
+        return self.credit_on(where)
+
+    def credit_on(self, where: str) -> str:
+        by_model: dict[str, list[Run]] = {}
+        for folder, run in self._runs.items():
+            by_model.setdefault(folder.parent.name, []).append(run)
+        options, model = self._recorder.options, self._recorder.model
+        settings = [run.conditions for run in by_model.pop(self._recorder.own_runs.name, [])]
+        if model and not settings:  # it is asked live
+            settings = [model.describe() | {"distortion": options.distortion, "window": options.window}]
+        sentences = [f"Measured on the model {self.name}{where}{conditions(settings)}."]
+        sentences += [
+            f"And on {name}{conditions([run.conditions for run in runs])}." for name, runs in by_model.items()
+        ]
+        if self.name == DEMO:
+            sentences.append("It is no evidence about the paper's models.")
+        return " ".join(sentences)
 
     @property
     def paper_model(self) -> str | None:
@@ -76,53 +95,27 @@ class Study:
         return None if self.in_demo_world else published_name(self.name)
 
     def runs(self, *benchmarks: str) -> dict[str, Run]:
-        """Records what is missing and reuses what is there. A benchmark that is absent is named and skipped."""
-        had_model, runs = "model" in vars(self), dict[str, Run | None]()
-        self._own_runs.mkdir(parents=True, exist_ok=True)
-        try:
-            for wait in (False, True):  # first those that no other notebook is recording
-                for name in (name for name in benchmarks if name not in runs):
-                    try:
-                        with FileLock(self._own_runs / f".{name}.lock", blocking=wait):
-                            runs[name] = self._run(name)
-                    except Timeout:
-                        continue
-        finally:
-            if not had_model:
-                self._release_model()
+        """Records what is missing and reuses what is there. A benchmark that cannot be had is named and skipped."""
         if self.in_demo_world:
             print("Measured results here come from the demo world's sets. They only share the benchmarks' formats.")
-        for name in benchmarks:
-            if (run := runs[name]) is None:
-                where = f"The data folder has no {self._source(name)}/ with"
-                where = "The demo world has no" if self.in_demo_world else where
-                print(f"{where} {BENCHMARKS[self._source(name)].title}, so it is skipped.")
-            elif len(run.failures):
-                print(f"{len(run.failures):,} questions of {run.benchmark.title} failed, and count as wrong.")
-        return {name: run for name in benchmarks if (run := runs[name])}
+        return self._recorded(benchmark_needs(benchmarks, self._gamma, self._baselines))
+
+    def own_run(self, table: str) -> Run | None:
+        """A run of the user's table or, given none, of a small one about the demo world."""
+        need = Need("table", gammas=(self._gamma,), table=table)
+        if not self._recorder.data(need).exists() and not self._recorder.stored(need):
+            raise InputError(f"{table} does not exist.")
+        return self._recorded([need]).get("table")
 
     def other_models(self, runs: dict[str, Run]) -> dict[str, dict[str, Run]]:
-        """The runs that other models have in the run folder, on the same benchmarks."""
+        """The finished runs that other models have in the run folder, on the same benchmarks."""
         found: dict[str, dict[str, Run]] = {}
         for name, ours in runs.items():
-            for described in sorted(self._runs.glob(f"*/{ours.folder.name}/questions.parquet")):
-                if described.parent != ours.folder:
-                    found.setdefault(described.parents[1].name, {})[name] = Run(described.parent)
+            for described in sorted(self._recorder.all_runs.glob(f"*/{ours.folder.name}/run.json")):
+                run = self._recorder.opened(described.parent, name) if described.parent != ours.folder else None
+                if run and not run.unrecorded:
+                    found.setdefault(described.parents[1].name, {})[name] = self._runs[run.folder] = run
         return found
-
-    def own_run(self, table: str) -> Run:
-        """A run of the user's table or, given none, of a small one about the demo world."""
-        path = self.path(table) if table else self._runs / "demo-world" / "table" / demo_world.TABLE_NAME
-        if not table and not path.exists():
-            demo_world.write_benchmark("table", path.parent)
-        # Named by its questions, so that an edited table gets a new run and not a refusal.
-        asked = [
-            (each.id, each.video, each.audio, each.prompt, each.start, each.end)
-            for each in read_benchmark("table", path).questions
-        ]
-        out = self._own_runs / f"table-{digest(asked)[:8]}"
-        Recording("table", path, out, RecordOptions()).complete(self.model_name, lambda: self.model)
-        return Run(out)
 
     def save(self, result: Figure | Table | None, name: str, credit: str | None = None) -> Table | None:
         """A figure as PDF, SVG and PNG, with the credit under it; a table as LaTeX and CSV, and returned to show."""
@@ -134,58 +127,48 @@ class Study:
             return None
         return result.save(model_folder(self._figures, self.name), name, credit)
 
-    def _run(self, name: str) -> Run | None:
-        data, out = self._data_of(self._source(name)), self._own_runs / ("demo-" * self.in_demo_world + name)
-        earlier = Run(out) if (out / "questions.parquet").exists() else None
-        if not data.exists():
-            return earlier
-        options = RecordOptions(
-            queries=len(QUERIES) if name in (*MAIN_BENCHMARKS, "modality") else 1,
-            allow_missing=True,
-            retry=False,  # or every notebook would load the model to fail on the same clips
-        )
-        if earlier:  # perhaps from `madlib record`, with more groups or another reader
-            groups = {*earlier.questions["group"]} - {*earlier.benchmark.paper_groups}
-            kept = {key: earlier.settings[key] for key in ("window", "reader")}
-            options = replace(
-                options, groups=["all"] if groups else None, avcd_alpha=earlier.settings["alphas"]["avcd"], **kept
-            )
-        # Not in a run with captions, which the baselines would take days to write.
-        if name in MAIN_BENCHMARKS and (not earlier or earlier.scored.all()):
-            options = replace(options, methods=[*options.methods, "vcd", *["avcd"] * self._has_avcd])
+    def _recorded(self, needs: list[Need]) -> dict[str, Run]:
+        recorder, had_model = self._recorder, self._recorder.model is not None
         try:
-            recording = Recording(name, data, out, options)
-        except AbsentBenchmark:
-            return earlier
-        recording.complete(self.model_name, lambda: self.model)
-        return Run(out)
+            runs = {need.benchmark: self._run(need) for need in needs}
+        finally:
+            if not had_model:
+                recorder.release()
+        self._runs |= {run.folder: run for run in runs.values() if run}
+        return {name: run for name, run in runs.items() if run}
 
-    def _data_of(self, benchmark: str) -> Path:
-        if not self.in_demo_world:  # the folder may be called CMM, or VideoMME
-            alike = (path for path in sorted(self._data.glob("*")) if _letters(path.name) == _letters(benchmark))
-            return next(alike, self._data / benchmark)
-        if benchmark in demo_world.CLIPS:
-            self._data.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._data / f".{benchmark}.lock"):
-                if not (self._data / benchmark).exists():
-                    demo_world.write_benchmark(benchmark, self._data / benchmark)
-        return self._data / benchmark
+    def _run(self, need: Need) -> Run | None:
+        recorder, title = self._recorder, find_benchmark(need.benchmark).title
+        if recording := recorder.recording(need, _worth_retrying):
+            self._complete(recording, need)
+            lacking = f"Without the model, {title} cannot be recorded"
+        elif self.in_demo_world:
+            lacking = f"The demo world has no {title}"
+        else:
+            lacking = f"The data folder has no {recorder.data(need).name}/ for {title}"
+        run = recorder.stored(need)
+        if run is None or run.unrecorded:  # such questions would count as wrong
+            cause = f"The run of {title} lacks {run.unrecorded:,} of its questions" if run else lacking
+            print(f"{cause}, so it is skipped.")
+            return None
+        if len(run.failures):
+            print(f"{len(run.failures):,} questions of {title} failed, and count as wrong.")
+        for method in need.methods:
+            if run.scored.any() and not run.has(method, self._gamma):
+                print(f"The run of {title} has no answers of {method}, so it is skipped.")
+        return run
 
-    @cached_property
-    def _has_avcd(self) -> bool:
-        return model_type(self.model_name) in AVCD_MODEL_TYPES
-
-    def _release_model(self) -> None:
-        """So that an open notebook does not keep the GPU from the next."""
-        if vars(self).pop("model", None):
-            import torch
-
-            torch.cuda.empty_cache()
-
-    @staticmethod
-    def _source(name: str) -> str:
-        return "video-mme" if name == "modality" else name
+    def _complete(self, recording: Recording, need: Need) -> None:
+        folder = self._recorder.folder(need)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(folder.with_name(f".{folder.name}.lock")):  # several notebooks may run at once
+                recording.complete(partial(self._recorder.load, need))
+        except AbsentModel:
+            if not self._recorder.earlier_runs():
+                raise
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def _worth_retrying(failure: Row) -> bool:
+    """Not a broken clip, or every notebook would load the model to fail on it again."""
+    return not failure["bad_input"] and ALREADY_RETRIED not in os.environ

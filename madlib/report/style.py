@@ -1,6 +1,5 @@
 """How every figure looks, and the one function that saves it."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import matplotlib.pyplot as plt
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from madlib.saving import replacing
+from madlib.saving import model_folder, replacing
 
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.875  # inches, in a CVPR paper
 CHARACTERS_AN_INCH = 22
@@ -62,10 +61,6 @@ WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}
 def method_colour(method: str) -> str:
     """The same in every figure. A user's own rule is black."""
     return METHOD_COLOURS.get(method, "black")
-
-
-def model_folder(folder: str | Path, model_name: str) -> Path:
-    return Path(folder, re.sub(r"[^\w.-]", "_", Path(model_name).name))
 
 
 @contextmanager

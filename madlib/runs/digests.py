@@ -1,10 +1,13 @@
-"""Telling clips and checkpoints apart by their contents."""
+"""Telling clips, questions and checkpoints apart by their contents."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -17,22 +20,29 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
 
 
+def question_key(question: Mapping[str, Any]) -> str:
+    """What the model is asked. Not the id or the label, so renumbering rows or correcting an answer costs nothing."""
+    return digest(question["clip"], question["prompt"], question["max_tokens"])
+
+
 class FileDigests:
     """Remembered in a file by size and time of change, so that resuming does not read the benchmark again."""
 
     def __init__(self, memory: Path) -> None:
-        self._memory = memory
-        self._known: dict[str, str] = json.loads(memory.read_bytes()) if memory.exists() else {}
+        self._memory, self._known = memory, dict[str, str]()
+        with suppress(FileNotFoundError, TypeError, ValueError):  # it is only a cache
+            self._known |= json.loads(memory.read_bytes())
 
     def of_files(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """Without those that cannot be read."""
         stamps = {path: _stamp(path) for path in paths}
-        if new := [path for path, stamp in stamps.items() if stamp not in self._known]:
+        if new := {path: stamp for path, stamp in stamps.items() if stamp not in self._known}:
             with ThreadPoolExecutor(4) as pool:
-                hashes = tqdm(pool.map(_hash, new), "Identifying files", len(new), leave=False, unit="file", delay=2)
-                self._known |= {stamps[path]: value for value, path in zip(hashes, new, strict=True)}
+                hashes = tqdm(pool.map(_hash, new, new.values()), "Identifying files", len(new), leave=False, delay=2)
+                self._known |= {stamp: value for value, stamp in zip(hashes, new.values(), strict=True) if value}
             with replacing(self._memory) as file:
                 file.write(json.dumps(self._known).encode())
-        return {path: self._known[stamp] for path, stamp in stamps.items()}
+        return {path: self._known[stamp] for path, stamp in stamps.items() if stamp in self._known}
 
     def of_checkpoint(self, folder: Path) -> str:
         files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
@@ -44,9 +54,13 @@ def _stamp(path: Path) -> str:
     return digest(str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _hash(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:  # its questions will fail with the reason
-        return f"unreadable {path.name}"
+def _hash(path: Path, stamp: str) -> str | None:
+    with suppress(OSError):
+        return _hash_once(path, stamp)
+    return None
+
+
+@lru_cache(maxsize=2**14)  # so that the runs of one study read a checkpoint once
+def _hash_once(path: Path, stamp: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

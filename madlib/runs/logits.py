@@ -20,6 +20,11 @@ class StoredLogits:
         self.branches = {branch: lists[branch].flatten().to_numpy() for branch in BRANCHES}
         self._word_logits, self._weights = table["modality_logits"].to_pylist(), dict[int, np.ndarray]()
 
+    @property
+    def queries(self) -> int:
+        """How many wordings of the modality query every question has."""
+        return min(map(len, self._word_logits), default=1)
+
     def weights(self, query: int) -> np.ndarray:
         """[question, 3], from the same function as in live decoding."""
         if query not in self._weights:

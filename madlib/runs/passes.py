@@ -2,10 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import closing
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -13,18 +13,21 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from madlib.benchmarks.files import Row
 from madlib.decoding import assess, check_finite, fused_branches
 from madlib.distortion import BRANCHES
-from madlib.errors import InputError, first_line
-from madlib.extraction import Weights, assessment_prompt, modality_weights
+from madlib.errors import InputError, OutOfMemory
+from madlib.extraction import assessment_prompt, modality_weights
 from madlib.fusion import GAMMA, RULES, Coefficients
 from madlib.media import Clip, ClipSource
 from madlib.media.ahead import Decoder, read_ahead
 from madlib.model import Model
 from madlib.models.adapter import PreparedClip
+from madlib.models.devices import free_unused_memory
 from madlib.options import check_question, choose_method
+from madlib.runs.faults import BadInput, failure
 from madlib.runs.hull import candidate_tokens
-from madlib.runs.plan import Row, Task
+from madlib.runs.plan import Task
 from madlib.runs.store import Store
 
 FAILURES_LOGGED = 10
@@ -38,7 +41,9 @@ def run_tasks(
     model: Model, tasks: list[Task], settings: dict[str, Any], store: Store, timeout: float, label: str
 ) -> float:
     """Store each clip's records as soon as they are made. Returns the seconds spent waiting for media."""
-    passes, failures, waited = _Passes(model, settings), 0, 0.0
+    passes = _Passes(model, settings)
+    failures = 0
+    waited = 0.0
     jobs, refused = passes.jobs(tasks)
     store.append("logits", refused)
     with (
@@ -77,10 +82,12 @@ class _Passes:
         grouped, refused = defaultdict(list), list[Row]()
         for task in tasks:
             question = task.question
-            with _failing(refused, question):
+            try:
                 check_question(question["prompt"], question["max_tokens"])
                 text = assessment_prompt(question["prompt"], self._settings["queries"][0])
                 grouped[question["clip"], self._model.budget(text, question["max_tokens"])].append(task)
+            except InputError as error:
+                refused.append(_key(question) | failure(self._model, question, BadInput(error)))
         return [(budget, clip_tasks) for (_, budget), clip_tasks in grouped.items()], refused
 
     def read(self, job: Job, decoder: Decoder) -> tuple[Clip, Any]:
@@ -92,28 +99,54 @@ class _Passes:
     def record_clip(self, tasks: list[Task], read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
         @cache
         def prepared() -> PreparedClip:
-            clip, media = read.result()
-            self._model.check_senses(clip)
-            return self._adapter.arrange(media)
+            try:
+                clip, media = read.result()
+                self._model.check_senses(clip)
+                return self._adapter.arrange(media)
+            except InputError as error:
+                raise BadInput(error) from None
+
+        @cache
+        def assessed(prompt: str) -> list[float]:
+            # The first wording has a forward to itself, as in `ask`, so that both round alike.
+            return assess(self._adapter, prepared(), prompt, self._settings["queries"][:1])[0]
+
+        def branch_logits(prompt: str) -> Row:
+            word_logits, others = [assessed(prompt)], self._settings["queries"][1:]
+            if others:
+                word_logits += assess(self._adapter, prepared(), prompt, others)
+            return {"given": str(prepared().given), "modality_logits": word_logits} | self._candidates(
+                prepared(), prompt
+            )
+
+        def generated(question: Row, name: str, gamma: float | None) -> Row:
+            distortion = self._settings["distortion"] if name in RULES else None
+            alpha = self._settings["alphas"].get(name)
+            method = choose_method(name, GAMMA if gamma is None else gamma, distortion, alpha=alpha)
+            weights = modality_weights(assessed(question["prompt"]))
+            answer = self._model.answer(prepared(), question["prompt"], weights, method, question["max_tokens"])
+            return {"tokens": answer.tokens, "text": answer.text}
+
+        def attempt(question: Row, work: Callable[[], Row]) -> Row:
+            try:
+                return _key(question) | self._model.compute(work)
+            except Exception as error:
+                if isinstance(error, OutOfMemory):
+                    prepared.cache_clear()
+                    free_unused_memory()
+                return _key(question) | failure(self._model, question, error)
 
         logits, answers = list[Row](), list[Row]()
-        first, *others = self._settings["queries"]
         for task in tasks:
-            question, prompt, weights = task.question, task.question["prompt"], None
-            with _failing(logits, question), self._model.exclusive():
-                # The first wording has a forward to itself, as in `ask`, so that both round alike.
-                word_logits = assess(self._adapter, prepared(), prompt, [first])
-                if task.needs_logits:
-                    word_logits += assess(self._adapter, prepared(), prompt, others) if others else []
-                    about = {"given": str(prepared().given), "modality_logits": word_logits}
-                    logits.append(_key(question) | about | self._candidates(prepared(), prompt))
-                weights = modality_weights(word_logits[0])
-            if weights is None:
-                continue
+            question = task.question
+            if task.needs_logits:
+                logits.append(attempt(question, partial(branch_logits, question["prompt"])))
+                if logits[-1].get("error"):
+                    continue
             for method, gamma in task.answers:
-                with _failing(answers, question, method=method, gamma=gamma), self._model.exclusive():
-                    said = self._generate(prepared(), question, weights, method, gamma)
-                    answers.append(_key(question) | {"method": method, "gamma": gamma} | said)
+                said = attempt(question, partial(generated, question, method, gamma))
+                answers.append(said | {"method": method, "gamma": gamma})
+        prepared.cache_clear()
         return {"logits": logits, "answers": answers}
 
     def _candidates(self, clip: PreparedClip, prompt: str) -> Row:
@@ -126,24 +159,6 @@ class _Passes:
         texts = [self._texts[token] for token in tokens]
         return {"tokens": tokens, "texts": texts, **dict(zip(BRANCHES, logits[:, tokens], strict=True))}
 
-    def _generate(self, clip: PreparedClip, question: Row, weights: Weights, name: str, gamma: float | None) -> Row:
-        distortion = self._settings["distortion"] if name in RULES else None
-        alpha = self._settings["alphas"].get(name)
-        method = choose_method(name, GAMMA if gamma is None else gamma, distortion, alpha=alpha)
-        answer = self._model.answer(clip, question["prompt"], weights, method, question["max_tokens"])
-        return {"tokens": answer.tokens, "text": answer.text}
-
 
 def _key(question: Row) -> Row:
-    return {"id": question["id"], "clip": question["clip"]}
-
-
-@contextmanager
-def _failing(records: list[Row], question: Row, **more: Any) -> Iterator[None]:
-    """Whatever goes wrong fails this one question, with its reason."""
-    try:
-        yield
-    except Exception as error:
-        reason = first_line(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
-        records.append(_key(question) | more | {"error": f"{reason}."})
-        error.__traceback__ = None  # a kept exception would keep its frames' tensors
+    return {name: question[name] for name in ("key", "id", "clip")}

@@ -14,17 +14,20 @@ from filelock import FileLock, Timeout
 from madlib import __version__
 from madlib.benchmarks import AbsentBenchmark, read_benchmark
 from madlib.errors import InputError
-from madlib.hub import cached_commit, model_source
+from madlib.hub import check_load_options
 from madlib.media.clip import PathLike
-from madlib.runs.digests import FileDigests
-from madlib.runs.plan import RecordOptions, Row, Task, continued, pending_tasks, question_rows
+from madlib.runs.plan import Retry, Task, listed_questions, pending_tasks, question_rows
+from madlib.runs.ranks import rank_and_ranks
 from madlib.runs.run import Run
-from madlib.runs.store import KEYS, Store
+from madlib.runs.settings import RecordOptions, Settings, continued, model_identity
+from madlib.runs.store import Store
+from madlib.runs.subset import chosen_rows
 
 if TYPE_CHECKING:
     from madlib.model import Model
 
 LIBRARIES = ("torch", "transformers", "torchvision", "tokenizers", "av", "soxr", "pillow", "numpy")
+OPTIONS = tuple(field.name for field in fields(RecordOptions))
 
 
 def record(benchmark: str, data: PathLike, model: "PathLike | Model", out: PathLike, **options: Any) -> Run:
@@ -32,66 +35,101 @@ def record(benchmark: str, data: PathLike, model: "PathLike | Model", out: PathL
 
     `model` is what `madlib.load` takes, or a loaded model. `options` are those of RecordOptions and of `madlib.load`.
     """
-    ours = {field.name: options.pop(field.name) for field in fields(RecordOptions) if field.name in options}
-    Recording(benchmark, data, out, RecordOptions(**ours)).complete(model, **options)
-    return Run(out)
+    ours = RecordOptions(**{name: options.pop(name) for name in OPTIONS if name in options})
+    recording = Recording(benchmark, data, model, out, ours, options)
+    recording.complete()
+    return recording.run()
 
 
 class Recording:
-    """One process's part in recording a run. Under torchrun, each rank takes its own share of the clips."""
+    """One process's part in recording a run. Under torchrun, each rank takes its own share of the clips.
 
-    def __init__(self, benchmark: str, data: PathLike, out: PathLike, options: RecordOptions) -> None:
+    `retry` chooses among the failures, in place of `options.retry`. With `only_asked`, methods and queries that the
+    run was begun with, but that `options` does not name, are left unfinished.
+    """
+
+    def __init__(
+        self,
+        benchmark: str,
+        data: PathLike,
+        model: "PathLike | Model",
+        out: PathLike,
+        options: RecordOptions,
+        load_options: dict[str, Any] | None = None,
+        retry: Retry | None = None,
+        only_asked: bool = False,
+    ) -> None:
         self.options, self.store = options, Store(Path(out).expanduser())
-        self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.rank, self.ranks = rank_and_ranks()
         self.waited = 0.0  # seconds for which the model stood waiting for media
-        self._settings, self._found = options.settings(benchmark), read_benchmark(benchmark, data, options.groups)
+        self._model: Model | None = None if isinstance(model, str | os.PathLike) else model
+        self._name = self._model.name if self._model else str(model)
+        self._load_options, self._only_asked = load_options or {}, only_asked
+        self._retry = retry or (lambda record: options.retry)
+        check_load_options(self._name, self._load_options, OPTIONS)
+        if self._model and load_options:
+            raise InputError(f"This model is already loaded, so {min(load_options)} is not an option here.")
+        self._asked, self.found = options.settings(benchmark), read_benchmark(benchmark, data, options.groups)
         if not options.allow_missing:
-            self._found.check_media()
-        elif not any(self._found.files.values()):
+            self.found.check_media()
+        elif not any(self.found.files.values()):
             raise AbsentBenchmark(f"{data} has the questions, but none of their media.")
 
-    def complete(
-        self, model: "PathLike | Model", load: "Callable[[], Model] | None" = None, **load_options: Any
-    ) -> None:
+    def plan(self) -> list[Task]:
+        """What the run lacks, over all ranks. It also sets `questions`, those that the options choose."""
+        with self._writing(), self._lock:
+            settings = self._settings(self._model)
+            self.store.set_damage_aside()
+            self._rows = question_rows(self.found, settings["window"], self.store)
+            self.questions = [self._rows[row] for row in chosen_rows(self._rows, None, self.options.limit)]
+            wanted = self._asked if self._only_asked else settings
+            queries = 1 + max(map(settings["queries"].index, wanted["queries"]))
+            return pending_tasks(self.store, self.questions, queries, wanted["generated"], self._retry)
+
+    def complete(self, load: "Callable[[], Model] | None" = None) -> None:
         """`load`, if given, stands in for loading the named model, so that several recordings can share one."""
-        loaded, name = (None, str(model)) if isinstance(model, str | os.PathLike) else (model, model.name)
-        if loaded and load_options:
-            raise InputError(f"This model is already loaded, so {min(load_options)} is not an option here.")
-        with self._writing():
+        with self._writing(), FileLock(self.store.folder / f".rank-{self.rank}.lock", blocking=False):
+            tasks = self._own_share(self.plan())
+            model = self._model or ((load or self._load)() if tasks else None)
+            if model and "avcd" in self.options.methods:
+                model.adapter.check_avcd()
+            if not model and not self.store.exists:  # a rank with no clips, which came first
+                return
             with self._lock:
-                digests = FileDigests(self.store.folder / ".digests.json")
-                questions = question_rows(
-                    self._found, self._settings["window"], self.options.limit, digests, self.store
-                )
-                settings = self._settings | _identity(name, digests, load_options, loaded)
-                tasks = self._tasks(continued(self.store, settings, questions), questions)
-            if tasks:
-                loaded = loaded or (load() if load else _load(name, load_options))
-            if loaded and "avcd" in self.options.methods:
-                loaded.adapter.check_avcd()
-            with self._lock:
-                if loaded:
-                    settings |= _identity(name, digests, load_options, loaded) | _environment(loaded)
-                settings = continued(self.store, settings, questions)
-                if loaded or self.store.exists:
-                    self.store.describe(settings, questions)
-            if tasks and loaded:
+                settings = self._settings(model)
+                listed = listed_questions(self.store, self.found, self._rows, self.questions)
+                # So that a sample's figures say so on a machine that lacks the benchmark.
+                settings["sample"] = not {row["id"] for row in self._rows} <= {row["id"] for row in listed}
+                self.store.describe(settings, listed)
+            if tasks and model:
                 from madlib.runs.passes import run_tasks
 
-                label = self._settings["benchmark"] + f", rank {self.rank} of {self.ranks}" * (self.ranks > 1)
-                self.waited = run_tasks(loaded, tasks, settings, self.store, self.options.timeout, label)
+                label = self._asked["benchmark"] + f", rank {self.rank} of {self.ranks}" * (self.ranks > 1)
+                self.waited = run_tasks(model, tasks, settings, self.store, self.options.timeout, label)
             with self._lock:
-                for kind in KEYS:
-                    self.store.merge(kind)
+                self.store.merge()
 
-    def _tasks(self, settings: dict[str, Any], questions: list[Row]) -> list[Task]:
+    def run(self) -> Run:
+        """The questions that the options choose."""
+        return Run(self.store.folder, {question.group for question in self.found.questions}, self.options.limit)
+
+    def _settings(self, model: "Model | None") -> Settings:
+        identity = model_identity(self.store, self._name, self._load_options, model)
+        return continued(self.store, self._asked | identity | (_environment(model) if model else {}))
+
+    def _own_share(self, tasks: list[Task]) -> list[Task]:
         # Shares are dealt from all the clips, done or not, so ranks agree on them whenever each one starts.
-        share = set(sorted({question["clip"] for question in questions})[self.rank :: self.ranks])
-        return [
-            task
-            for task in pending_tasks(self.store, settings, questions, self.options.retry)
-            if task.question["clip"] in share
-        ]
+        share = set(sorted({question["clip"] for question in self.questions})[self.rank :: self.ranks])
+        return [task for task in tasks if task.question["clip"] in share]
+
+    def _load(self) -> "Model":
+        from madlib.model import load
+
+        return load(self._name, **self._load_options)
+
+    @property
+    def _lock(self) -> FileLock:
+        return FileLock(self.store.folder / ".run.lock")
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -99,39 +137,16 @@ class Recording:
         if (folder.is_file() or any(folder.glob("[!.]*"))) and not self.store.exists:  # run.json is written first
             raise InputError(f"{folder} is not a run, and is not an empty folder. Name a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(folder / ".run.lock")
         try:
-            with FileLock(folder / f".rank-{self.rank}.lock", blocking=False):
-                yield
+            yield
         except Timeout:
             raise InputError(f"Another process is recording into {folder}. Wait for it, or stop it.") from None
         except OSError as error:
-            cause = error.strerror or error
+            cause = (error.strerror or str(error)) + (f" ({error.filename})" if error.filename else "")
             raise InputError(f"Recording into {folder} stopped: {cause}. The same command resumes it.") from error
 
 
-def _identity(name: str, digests: FileDigests, options: dict[str, Any], loaded: "Model | None") -> dict[str, Any]:
-    """As much as is known of which model this is. Before it is loaded, that may be no more than its name."""
-    if Path(source := model_source(name)).is_dir():
-        revision: str | None = digests.of_checkpoint(Path(source))
-    else:
-        revision = loaded.commit if loaded else cached_commit(name, options.get("revision"), options.get("cache_dir"))
-    dtype = None if options.get("dtype") in (None, "auto") else str(options["dtype"]).removeprefix("torch.")
-    known = {key: value for key, value in (("revision", revision), ("dtype", dtype)) if value}
-    return {"model": name, **known, **(loaded.describe() if loaded else {})}
-
-
-def _environment(model: "Model") -> dict[str, Any]:
+def _environment(model: "Model") -> Settings:
     versions = {"madlib": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in LIBRARIES}
     return {"environments": [versions | {"device": model.hardware}]}
-
-
-def _load(name: str, options: dict[str, Any]) -> "Model":
-    import torch
-
-    from madlib.model import load
-
-    if "LOCAL_RANK" in os.environ and torch.cuda.is_available() and options.get("device") in (None, "cuda"):
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    return load(name, **options)

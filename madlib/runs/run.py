@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +21,13 @@ from madlib.runs import predictions, selection
 from madlib.runs.logits import StoredLogits
 from madlib.runs.scoring import Scorer, is_scored, parse_replies
 from madlib.runs.store import Store
+from madlib.runs.subset import chosen_rows
 
 NOT_RECORDED = "It has not been recorded yet."
+
+
+class EmptyRun(InputError):
+    """The run has none of the questions that were asked for."""
 
 
 class Replies(NamedTuple):
@@ -34,33 +39,40 @@ class Replies(NamedTuple):
 
 
 class Run:
-    """A recorded run, as it stood when it was opened. `query` is a place in `settings["queries"]`."""
+    """A recorded run, as it stood when it was opened. `query` is a place in `settings["queries"]`.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    `groups` and `limit` keep only the questions that those options of `madlib.record` choose.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], groups: Collection[str] | None = None, limit: int | None = None
+    ) -> None:
         self.folder = Path(folder).expanduser()
         store = Store(self.folder)
         self.settings, questions = store.settings(), store.questions()
+        if groups is not None or limit is not None:
+            questions = questions.take(np.array(chosen_rows(questions.to_pylist(), groups, limit), np.int64))
         if not len(questions):
-            raise InputError(f"Nothing has been recorded in {self.folder} yet.")
+            raise EmptyRun(f"Nothing has been recorded in {self.folder} yet.")
+        self._limit = limit
         self.model_name = Path(self.settings["model"]).name
         self.benchmark = find_benchmark(self.settings["benchmark"])
         self.questions = questions.to_pandas().assign(choices=list(map(tuple, questions["choices"].to_pylist())))
-        self._rows = {key: row for row, key in enumerate(_keys(questions))}
+        self._keys = questions["key"].to_pylist()
         self.scored = is_scored(self.questions)
         self._generated = (self.questions["max_tokens"] > 1).to_numpy()
 
         records, self._errors = store.records("logits"), np.full(len(questions), NOT_RECORDED, object)
-        # Records of a clip that has since been replaced match no question.
-        places = {self._rows[key]: place for place, key in enumerate(_keys(records)) if key in self._rows}
+        by_key = {key: place for place, key in enumerate(records["key"].to_pylist())}
+        places = {row: by_key[key] for row, key in enumerate(self._keys) if key in by_key}
         self._errors[list(places)] = records["error"].to_numpy()[list(places.values())]
         self.recorded = np.flatnonzero(pd.isna(self._errors))  # the questions that `logits` holds, in order
         records = records.take(np.array([places[row] for row in self.recorded.tolist()], np.int64))
         self.logits = StoredLogits(records)
         self.questions["given"] = pd.Series(records["given"].to_pylist(), self.recorded, dtype="str")
-        self._answers: dict[Any, dict[int, dict[str, Any]]] = {}
+        self._answers: dict[Any, dict[str, dict[str, Any]]] = {}
         for answer in store.records("answers").to_pylist():
-            if (row := self._rows.get((answer["id"], answer["clip"]))) is not None:
-                self._answers.setdefault((answer["method"], answer["gamma"]), {})[row] = answer
+            self._answers.setdefault((answer["method"], answer["gamma"]), {})[answer["key"]] = answer
 
     def __repr__(self) -> str:
         counts = f"{len(self.questions):,} questions on {self.questions['clip'].nunique():,} clips"
@@ -71,15 +83,33 @@ class Run:
         """The questions that have no logits, with the reason."""
         return self.questions[["id", "video", "group"]].assign(error=self._errors).dropna(subset="error")
 
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Its settings, with a `window` or a `limit` only where it is not the benchmark's usual."""
+        settings, clips = self.settings, self.questions["clip"].nunique()
+        is_sample = settings.get("sample") or clips == self._limit
+        window = None if settings["window"] == self.benchmark.window else settings["window"]
+        return settings | {"window": window, "limit": clips if is_sample else None}
+
+    @property
+    def unrecorded(self) -> int:
+        """How many questions have not been tried yet."""
+        return int((self._errors == NOT_RECORDED).sum())
+
     def question(self, row: int) -> dict[str, Any]:
         """A row of `questions`, with None for what is missing."""
         return {name: None if value != value else value for name, value in self.questions.iloc[row].items()}
 
     def has(self, method: str | Rule, gamma: float = GAMMA) -> bool:
-        """Whether this method can be scored."""
-        replayed = (callable(method) or method in RULES) and not (self._generated & self.scored).any()
-        generated = isinstance(method, str) and list(answer_key(method, gamma)) in self.settings["generated"]
-        return bool(self.scored.any()) and (replayed or generated)
+        """Whether this method can be scored: it is replayed, or its answers have been generated for every question."""
+        is_linear = callable(method) or method in RULES
+        generated = self.scored & (self._generated | (not is_linear))
+        if not generated.any():
+            return bool(self.scored.any())
+        if not isinstance(method, str) or list(key := answer_key(method, gamma)) not in self.settings["generated"]:
+            return False
+        answers = self._answers.get(key, {})
+        return all(self._keys[row] in answers for row in self.recorded[generated[self.recorded]])
 
     def weights(self, query: int = 0) -> pd.DataFrame:
         """The self-assessment of each question that did not fail."""
@@ -170,12 +200,12 @@ class Run:
         if generated.any():
             answers = self._generated_by(method, gamma, query)
             for row in np.flatnonzero(generated).tolist():
-                answer = answers.get(row) or {"error": self._errors[row] or NOT_RECORDED}
+                answer = answers.get(self._keys[row]) or {"error": self._errors[row] or NOT_RECORDED}
                 replies.tokens[row] = answer["tokens"][0] if answer.get("tokens") else -1
                 replies.texts[row], replies.errors[row] = answer.get("text"), answer["error"]
         return replies
 
-    def _generated_by(self, method: str | Rule, gamma: float, query: int) -> dict[int, dict[str, Any]]:
+    def _generated_by(self, method: str | Rule, gamma: float, query: int) -> dict[str, dict[str, Any]]:
         if not isinstance(method, str) or query:
             raise InputError(
                 f"These answers were generated token by token, so {'another query' if query else 'your own rule'} "
@@ -216,7 +246,3 @@ class Run:
     @cached_property
     def _labels(self) -> np.ndarray:
         return self.questions["label"].to_numpy(object)
-
-
-def _keys(table: Any) -> list[tuple[str, str]]:
-    return list(zip(table["id"].to_pylist(), table["clip"].to_pylist(), strict=True))

@@ -4,50 +4,33 @@ A part is written whole under a new name and never changed, so neither a crash n
 """
 
 import json
-import time
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import logging
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from madlib.distortion import BRANCHES
 from madlib.errors import InputError, first_line
+from madlib.runs import migration
+from madlib.runs.parts import SCHEMAS, Damaged, open_parquet, parquet_bytes, stated_checksum, write_part
 from madlib.saving import replacing
 
-FORMAT_VERSION = 1
-ROWS_PER_GROUP = 256  # what merging holds in memory
-WRITING: dict[str, Any] = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
-
-_TEXT, _TOKENS, _LOGITS = pa.string(), pa.list_(pa.int32()), pa.list_(pa.float32())
-_EVERY_RECORD = [("id", _TEXT), ("clip", _TEXT), ("error", _TEXT)]
-SCHEMAS = {
-    "questions": pa.schema(
-        [
-            *((name, _TEXT) for name in ("id", "video", "audio", "group", "prompt", "label")),
-            *[("choices", pa.list_(_TEXT)), ("max_tokens", pa.int32()), ("start", pa.float64()), ("end", pa.float64())],
-            *((name, _TEXT) for name in ("clip", "video_file", "audio_file", "fields")),
-        ]
-    ),
-    "logits": pa.schema(
-        [
-            *_EVERY_RECORD,
-            *[("given", _TEXT), ("modality_logits", pa.list_(_LOGITS)), ("tokens", _TOKENS)],
-            ("texts", pa.list_(_TEXT)),
-            *((branch, _LOGITS) for branch in BRANCHES),
-        ]
-    ),
-    "answers": pa.schema(
-        [*_EVERY_RECORD, ("method", _TEXT), ("gamma", pa.float64()), ("tokens", _TOKENS), ("text", _TEXT)]
-    ),
+FORMAT_VERSION = 2
+ROWS_PER_PART = 256  # what merging holds in memory, and the most that one damaged byte costs
+KEYS = {"logits": ["key"], "answers": ["key", "method", "gamma"]}
+# All that it takes to plan a recording, and to tell which of two records for one key is the better.
+SUMMARY = {
+    "logits": [*KEYS["logits"], "id", "error", "bad_input", "modality_logits"],
+    "answers": [*KEYS["answers"], "id", "error", "bad_input"],
 }
-KEYS = {"logits": ["id", "clip"], "answers": ["id", "clip", "method", "gamma"]}
-# What tells which of two records for one key is the better.
-RANKING = {"logits": ["error", "modality_logits"], "answers": ["error"]}
+
+logger = logging.getLogger("madlib")
 
 
 class Store:
@@ -61,62 +44,135 @@ class Store:
     def settings(self) -> dict[str, Any]:
         if not self.exists:
             raise InputError(f"{self.folder} is not a run: there is no run.json in it.")
-        with _reading(self.folder / "run.json"):
-            settings = json.loads((self.folder / "run.json").read_bytes())
+        path = self.folder / "run.json"
+        try:
+            settings = json.loads(path.read_bytes())
             version = settings["format"]
-        if version != FORMAT_VERSION:
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{self.folder} is in run format {version}; this madlib reads {FORMAT_VERSION}. Upgrade it."
+                f"{self.folder} is in run format {version}; this madlib reads up to {FORMAT_VERSION}. Upgrade it."
             )
         return settings
 
     def questions(self) -> pa.Table:
-        path = self.folder / "questions.parquet"
-        return _read(path) if path.exists() else SCHEMAS["questions"].empty_table()
+        if not (path := self.folder / "questions.parquet").exists():
+            return SCHEMAS["questions"].empty_table()
+        with open_parquet(path) as file:
+            table = file.read(use_threads=False)
+            table = table if "key" in table.column_names else migration.upgraded_questions(table)
+            table = table.select(SCHEMAS["questions"].names)
+        return self._relocated(table)
 
     def describe(self, settings: dict[str, Any], questions: list[dict[str, Any]]) -> None:
+        """Call it under the run's lock. This is where a run of an earlier format is migrated."""
+        if self.exists and self.settings()["format"] < FORMAT_VERSION:
+            for kind in KEYS:  # first, while the old questions still tell what each record answers
+                self._rewrite(kind, self._parts(kind), force=True)
+        placed = {"format": FORMAT_VERSION, "folder": _full_path(self.folder)}
         with replacing(self.folder / "run.json") as file:
-            file.write(json.dumps({"format": FORMAT_VERSION, **settings}, indent=2).encode() + b"\n")
-        _write(self.folder / "questions.parquet", pa.Table.from_pylist(questions, SCHEMAS["questions"]))
+            file.write(json.dumps(placed | settings | placed, indent=2).encode() + b"\n")
+        with replacing(self.folder / "questions.parquet") as file:
+            file.write(parquet_bytes(pa.Table.from_pylist(questions, SCHEMAS["questions"])))
 
     def append(self, kind: str, records: list[dict[str, Any]]) -> None:
         if records:
-            _write(self._new_part(kind), pa.Table.from_pylist(records, SCHEMAS[kind]))
+            write_part(self.folder / kind, pa.Table.from_pylist(records, SCHEMAS[kind]))
 
-    def records(self, kind: str, only_keys: bool = False) -> pa.Table:
+    def records(self, kind: str, summary: bool = False) -> pa.Table:
         """The best record of each key: a success before a failure, then the fuller, then the later."""
-        columns = KEYS[kind] + RANKING[kind] if only_keys else SCHEMAS[kind].names
         while True:
             parts = self._parts(kind)
             try:
-                table = self._joined(kind, parts, columns)
+                table = self._joined(kind, parts, SUMMARY[kind] if summary else SCHEMAS[kind].names)
             except FileNotFoundError:
                 if parts == self._parts(kind):  # otherwise a writer has just merged them
                     raise
             else:
                 return table.filter(_best(kind, table))
 
-    def merge(self, kind: str) -> None:
-        """Make one part of them all, without the records that were bettered. Call it under the run's lock."""
-        if len(parts := self._parts(kind)) < 2:
+    def merge(self) -> None:
+        """Make few parts of many, without the records that were bettered. Call it under the run's lock."""
+        for kind in KEYS:
+            self._rewrite(kind, self._parts(kind))
+
+    def set_damage_aside(self) -> None:
+        """So that what the damaged files held is recorded again. Call it under the run's lock."""
+        try:
+            self.questions()
+        except Damaged:
+            _set_aside(self.folder / "questions.parquet")
+        keys = self._format_1_keys()
+        for kind in KEYS:
+            for part in self._parts(kind):
+                try:
+                    _read(kind, part, SCHEMAS[kind].names, keys)
+                except Damaged:
+                    if not stated_checksum(part):
+                        for records in migration.intact_records(kind, part, keys):
+                            write_part(part.parent, records)
+                    _set_aside(part)
+
+    def _rewrite(self, kind: str, parts: list[Path], force: bool = False) -> None:
+        """Each question gets a row with its present id, so that pandas can join them. Other records get no id."""
+        ids = defaultdict(list)
+        for question in self.questions().select(["key", "id"]).to_pylist():
+            ids[question["key"]].append(question["id"])
+        summary = self._joined(kind, parts, SUMMARY[kind])
+        keys, best = summary["key"].to_pylist(), _best(kind, summary)
+        wanted = [ids.get(key, [None]) if is_best else [] for key, is_best in zip(keys, best, strict=True)]
+        found = Counter(zip(keys, summary["id"].to_pylist(), strict=True))
+        in_order = found == Counter((key, each) for key, row_ids in zip(keys, wanted, strict=True) for each in row_ids)
+        if in_order and len(parts) <= math.ceil(len(keys) / ROWS_PER_PART) and not force:
             return
-        best, done = _best(kind, self._joined(kind, parts, KEYS[kind] + RANKING[kind])), 0
-        with replacing(self._new_part(kind)) as file, pq.ParquetWriter(file, SCHEMAS[kind], **WRITING) as out:
-            for group in _row_groups(parts):
-                out.write_table(group.filter(best[done : (done := done + len(group))]))
+
+        held, done, old_keys = SCHEMAS[kind].empty_table(), 0, self._format_1_keys()
+        for part in parts:
+            table = _read(kind, part, SCHEMAS[kind].names, old_keys)
+            held = pa.concat_tables([held, _once_for_each_id(table, wanted[done : done + len(table)])])
+            done += len(table)
+            while len(held) >= ROWS_PER_PART or (len(held) and part == parts[-1]):
+                write_part(self.folder / kind, held[:ROWS_PER_PART])
+                held = held[min(ROWS_PER_PART, len(held)) :]
         for part in parts:
             part.unlink()
 
     def _parts(self, kind: str) -> list[Path]:
         return sorted((self.folder / kind).glob("[0-9]*.parquet"))
 
-    def _new_part(self, kind: str) -> Path:
-        return self.folder / kind / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
-
-    @staticmethod
-    def _joined(kind: str, parts: Sequence[Path], columns: list[str]) -> pa.Table:
-        tables = [_read(part, columns) for part in parts]
+    def _joined(self, kind: str, parts: Sequence[Path], columns: list[str]) -> pa.Table:
+        keys = self._format_1_keys()
+        tables = [_read(kind, part, columns, keys) for part in parts]
         return pa.concat_tables(tables) if tables else SCHEMAS[kind].empty_table().select(columns)
+
+    def _format_1_keys(self) -> migration.Keys:
+        return migration.keys_by_id_and_clip(self.questions()) if self.exists and self.settings()["format"] == 1 else {}
+
+    def _relocated(self, questions: pa.Table) -> pa.Table:
+        """If the run has moved, media that moved with it is found at the same place relative to it."""
+        here = _full_path(self.folder)
+        if (there := self.settings().get("folder", here)) == here:
+            return questions
+
+        @cache
+        def moved(file: str | None) -> str | None:
+            if file is None or Path(file).drive != Path(there).drive:
+                return file
+            beside = _full_path(Path(here, os.path.relpath(file, there)))
+            return beside if Path(beside).is_file() else file
+
+        for name in ("video_file", "audio_file"):
+            files = pa.array([moved(file) for file in questions[name].to_pylist()], pa.string())
+            questions = questions.set_column(questions.column_names.index(name), name, files)
+        return questions
+
+
+def _read(kind: str, part: Path, columns: list[str], format_1_keys: migration.Keys) -> pa.Table:
+    with open_parquet(part) as file:
+        if "key" in file.schema_arrow.names:
+            return file.read(columns, use_threads=False)
+        return migration.upgraded_records(kind, file.read(use_threads=False), format_1_keys).select(columns)
 
 
 def _best(kind: str, table: pa.Table) -> np.ndarray:
@@ -128,33 +184,16 @@ def _best(kind: str, table: pa.Table) -> np.ndarray:
     return np.isin(np.arange(len(table)), list(winners.values()))
 
 
-def _row_groups(parts: Sequence[Path]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for part in parts:
-        with _reading(part), pq.ParquetFile(part) as file:
-            for batch in file.iter_batches(ROWS_PER_GROUP, use_threads=False):
-                held.append(batch)
-                if sum(map(len, held)) >= ROWS_PER_GROUP:
-                    yield pa.Table.from_batches(held)
-                    held = []
-    if held:
-        yield pa.Table.from_batches(held)
+def _once_for_each_id(records: pa.Table, ids: list[list[str | None]]) -> pa.Table:
+    repeated = records.take(np.arange(len(records)).repeat([len(row_ids) for row_ids in ids]))
+    column = pa.array([each for row_ids in ids for each in row_ids], pa.string())
+    return repeated.set_column(records.column_names.index("id"), "id", column)
 
 
-def _write(path: Path, table: pa.Table) -> None:
-    with replacing(path) as file:
-        pq.write_table(table, file, **WRITING)
+def _set_aside(path: Path) -> None:
+    logger.warning("%s is damaged. It is set aside, and what it held will be recorded again.", path)
+    path.replace(path.with_name(f".damaged-{path.name}"))
 
 
-def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with path.open("rb") as opened, _reading(path), pq.ParquetFile(opened, page_checksum_verification=True) as file:
-        return file.read(columns, use_threads=False)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, ValueError, OSError) as error:
-        remedy = "Delete it and record again, which redoes only what it held" if path.suffix == ".parquet" else ""
-        raise InputError(f"{path} is damaged ({first_line(error)}). {remedy or 'Restore it from a copy'}.") from None
+def _full_path(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100  # Path.resolve would follow links, which move with the project

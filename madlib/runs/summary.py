@@ -41,6 +41,24 @@ def setting(run: Run, method: str, gamma: float) -> str:
     return method if answer_key(method, gamma)[1] is None else f"{method}, gamma {gamma:g}"
 
 
+def conditions(runs: list[dict[str, Any]]) -> str:
+    """How runs with these `Run.conditions` were recorded, as the end of a sentence."""
+
+    def values(name: str) -> list[Any]:
+        return list(dict.fromkeys(run[name] for run in runs if run.get(name)))
+
+    phrases = []
+    if dtypes := values("dtype"):
+        phrases.append(f"in {' and '.join(dtypes)}")
+    if any(run.get("quantization") for run in runs):
+        phrases.append("quantised")
+    phrases += [f"with {name} in place of removal" for name in values("distortion") if name != "removal"]
+    phrases += [f"with the first {seconds:g} s of each clip" for seconds in values("window")]
+    if limits := values("limit"):
+        phrases.append(f"with a sample of {max(limits):,} clip{'s' * (max(limits) > 1)} from each set")
+    return "".join(f", {phrase}" for phrase in phrases)
+
+
 def caveats(run: Run, method: str | None = None, gamma: float = GAMMA, query: int = 0) -> list[str]:
     """Failures, of one method or of all that were recorded, and each way in which clips were cut down."""
     settings, lines = run.settings, []

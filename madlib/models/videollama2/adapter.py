@@ -17,6 +17,7 @@ from madlib.distortion import Streams, distorter
 from madlib.errors import InputError
 from madlib.media import Clip
 from madlib.models.adapter import Adapter, PreparedClip
+from madlib.models.devices import input_device
 from madlib.models.packed import Prefix
 from madlib.models.prompt import PLACEHOLDER, Prompt
 from madlib.models.videollama2 import recipe
@@ -42,6 +43,7 @@ class VideoLlama2Media:
 
 class VideoLlama2Adapter(Adapter[VideoLlama2Media]):
     network_class = Qwen2ForCausalLM
+    tower_parameters = 900_000_000  # of the published checkpoint
 
     def __init__(self, network: PreTrainedModel, tokenizer: Any) -> None:
         # The makers cut the text at a tag and tokenise each side alone, which is what a special token does.
@@ -72,7 +74,7 @@ class VideoLlama2Adapter(Adapter[VideoLlama2Media]):
             raise InputError(f"The checkpoint {source} has the unexpected tensor {min(unexpected)}.")
         if not Path(source).is_dir():
             source = snapshot_download(source, allow_patterns="model*.safetensors*", **hub)
-        network.towers = load_towers(Path(source), config.hidden_size).to(network.device, network.dtype)
+        network.towers = load_towers(Path(source), config.hidden_size).to(input_device(network), network.dtype)
         return network, report
 
     @property
@@ -141,8 +143,8 @@ class VideoLlama2Adapter(Adapter[VideoLlama2Media]):
 
     def _see(self, frames: np.ndarray, state: str) -> Tensor:
         pixels = distorter(state, frames)(recipe.pixel_values(frames))
-        return self.network.towers.see(pixels.to(self.network.device, self.network.dtype))
+        return self.network.towers.see(pixels.to(self.device, self.network.dtype))
 
     def _hear(self, filterbank: Tensor, state: str) -> Tensor:
         features = distorter(state, [filterbank])(filterbank)
-        return self.network.towers.hear(features.to(self.network.device, self.network.dtype))
+        return self.network.towers.hear(features.to(self.device, self.network.dtype))

@@ -109,8 +109,15 @@ def _tower_tensors(folder: Path) -> dict[str, Tensor]:
     for shard in shards:
         with safe_open(folder / shard, "pt") as file:
             names = filter(is_tower_tensor, file.keys())
-            tensors |= {name: file.get_tensor(name) for name in names if not LEFTOVERS.fullmatch(name)}
+            tensors |= {_older_name(name): file.get_tensor(name) for name in names if not LEFTOVERS.fullmatch(name)}
     return tensors
+
+
+def _older_name(name: str) -> str:
+    """torch has two spellings of weight norm, and a checkpoint has that of the release that saved it."""
+    return name.replace("parametrizations.weight.original0", "weight_g").replace(
+        "parametrizations.weight.original1", "weight_v"
+    )
 
 
 def _layers(tensors: Mapping[str, Tensor], prefix: str) -> int:

@@ -1,0 +1,46 @@
+"""What an error during recording costs: one question, or the rest of the run."""
+
+from pathlib import Path
+
+from madlib.benchmarks.files import Row
+from madlib.errors import InputError, first_line
+from madlib.model import Model
+from madlib.models.devices import is_device_fault
+from madlib.models.packed import Feed, Prefix
+
+READ_BYTES = 2**24
+
+
+class BadInput(InputError):
+    """The question or its media was refused before the network ran, and would be again."""
+
+
+def failure(model: Model, question: Row, error: Exception) -> Row:
+    """The record of a failed question. A fault of the device or machine is not the question's, so it is raised."""
+    if isinstance(error, OSError):
+        raise error
+    if isinstance(error, BadInput) and question["has_media"]:
+        _check_readable(question)
+    if is_device_fault(error) or not (isinstance(error, InputError) or _still_works(model)):
+        raise InputError(
+            f"Recording stopped at {question['video']}: the device {model.adapter.device} failed "
+            f"({first_line(error)}). Nothing of that clip was stored, and the same command resumes the run."
+        ) from error
+    reason = first_line(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+    return {"error": f"{reason}.", "bad_input": isinstance(error, BadInput)}
+
+
+def _check_readable(question: Row) -> None:
+    """These files could be read when the run began. If they no longer can, it is the disk that has failed."""
+    for name in filter(None, (question["video_file"], question["audio_file"])):
+        with Path(name).open("rb") as file:
+            while file.read(READ_BYTES):
+                pass
+
+
+def _still_works(model: Model) -> bool:
+    """Whether one token with no clip still goes through the network."""
+    try:
+        return model.compute(lambda: bool(model.adapter.decoder.advance([Feed(Prefix(), 0, [0])]).isfinite().all()))
+    except Exception:
+        return False
