@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from madlib.runs.record import record
     from madlib.runs.run import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Answer", "Clip", "Coefficients", "InputError", "Model", "Run", "Weights", "load", "read_clip", "record"]
 
 # Imported on first use: torch and transformers take seconds, and `madlib --help` needs neither.

@@ -125,7 +125,7 @@ def test_without_bfloat16_instructions_products_are_in_float32(checkpoint, folde
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             is_product = re.search(r"linear|mm|matmul|conv|attention", func.__name__)
-            if is_product and args[0].dtype == torch.bfloat16 and args[0].numel() > args[0].shape[-1]:
+            if is_product and args[0].dtype == torch.bfloat16 and args[0].numel() > 4 * args[0].shape[-1]:  # not a step
                 narrow.add(func.__name__)
             return func(*args, **kwargs or {})
 
@@ -159,9 +159,9 @@ def test_scales_that_the_config_does_not_mention_are_not_dropped(checkpoint, tmp
         madlib.load(tmp_path)
 
 
-@pytest.mark.parametrize("family", ["qwen", "videollama2", "general"])
+@pytest.mark.parametrize("family", ["qwen", "videollama2", "sighted", "sighted_and_hearing", "hearing", "qwen3_omni"])
 def test_a_model_with_every_weight_offloaded_answers_the_same(checkpoint, folders, film, tmp_path, family):
-    source = {"qwen": checkpoint, "videollama2": VIDEOLLAMA2, "general": folders["sighted"]}[family]
+    source = (folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family]
     offloaded = madlib.load(source, dtype="float32", device_map={"": "disk"}, offload_folder=tmp_path)
     assert offloaded.adapter.network.get_input_embeddings().weight.is_meta
     expected = first_logits(madlib.load(source, dtype="float32"), film)
@@ -205,10 +205,11 @@ def test_a_fault_of_the_device_stops_the_run_which_resumes(demo, data, cmm_run, 
     assert madlib.record("cmm", data / "cmm", demo, tmp_path).predict().equals(cmm_run.predict())
 
 
-def test_an_error_that_leaves_the_model_sound_fails_only_its_question(demo, data, tmp_path):
-    calls = itertools.count()
-    with demo.adapter.network.lm_head.register_forward_hook(lambda *_: [][0] if next(calls) == 2 else None):
-        assert len(madlib.record("worldsense", data / "worldsense", demo, tmp_path).failures) == 1
+@pytest.mark.parametrize("family", ["qwen", "videollama2", "sighted_and_hearing", "qwen3_omni"])
+def test_an_error_that_leaves_the_model_sound_fails_only_its_question(checkpoint, folders, data, tmp_path, family):
+    model, calls = madlib.load((folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family]), itertools.count()
+    model.adapter.network.lm_head.register_forward_hook(lambda *_: [][0] if next(calls) == 2 else None)
+    assert len(madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1).failures) == 1
 
 
 def test_a_data_disk_that_goes_away_stops_the_run(demo, data, tmp_path):

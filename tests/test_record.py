@@ -117,6 +117,11 @@ def test_a_second_writer_is_turned_away(demo, data, tmp_path):
         madlib.record("cmm", data / "cmm", demo, tmp_path)
 
 
+def test_one_with_nothing_to_add_is_not(data, cmm_run):
+    with FileLock(cmm_run.folder / ".rank-0.lock"):
+        assert madlib.record("cmm", data / "cmm", "demo", cmm_run.folder).failures.empty
+
+
 def test_records_written_twice_count_once(cmm_run, tmp_path):
     [part] = (shutil.copytree(cmm_run.folder, tmp_path / "run") / "logits").iterdir()
     shutil.copy(part, part.with_name("1.parquet"))

@@ -189,7 +189,7 @@ def test_copied_runs_give_every_figure_that_needs_neither_model_nor_media(checkp
     shutil.rmtree("cluster")
     assert main(["reproduce", "00", "02", "07", "--model", "weights", "--data", "sets"]) == 0
     said = capsys.readouterr().err
-    for lacking in ("00_tour.ipynb needs the model", "AVHBench lacks", "no answers of avcd", "your table cannot be"):
+    for lacking in ("00_tour.ipynb needs the model", "AVHBench lacks", "avcd is not recorded", "your table cannot be"):
         assert lacking in said
     for name in ("main_results", "own_rule"):
         scores = pd.read_csv(f"figures/weights/{name}.csv").query("source == 'measured'")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -21,6 +22,7 @@ QUESTIONS = [
     question + YES_NO_INSTRUCTION
     for question in ("Is the dog visible in the video?", "Is the dog barking?", "Do you hear what is in the video?")
 ]
+DTYPES_COMPARED = ("bfloat16", "float32")
 LONG_QUESTION = "Describe what you see in detail."
 MAD, FIVE_PASSES, GREEDY, CACHED_GREEDY = "madlib", "five stock passes", "stock greedy", "greedy with prefix reuse"
 
@@ -42,6 +44,19 @@ def clips_section(bench: Workbench) -> Iterator[Measurement]:
 
 def long_section(bench: Workbench) -> Iterator[Measurement]:
     return _questions(bench, "long", bench.model("qwen"), bench.clip(300), repeats=1, count=1)
+
+
+def dtypes_section(bench: Workbench) -> Iterator[Measurement]:
+    path, first, later = bench.clip(), defaultdict(list), defaultdict(list)
+    benches = {dtype: Workbench(bench.folder, bench.size, 1, str(bench.device), dtype) for dtype in DTYPES_COMPARED}
+    for _ in range(bench.repeats):
+        for dtype, each in benches.items():
+            model = each.model("qwen")
+            model.forget()
+            first[dtype].append(seconds(partial(model.ask, path, QUESTIONS[0], max_new_tokens=1)))
+            later[dtype].append(seconds(partial(model.ask, path, LONG_QUESTION)))
+    for case, times in {"1 question": first, f"then an answer of {MAX_NEW_TOKENS} tokens": later}.items():
+        yield Measurement("dtypes", case, "s", median(times["bfloat16"]), {"float32": median(times["float32"])})
 
 
 def whole_model(bench: Workbench, section: str, model: Model) -> Iterator[Measurement]:

@@ -13,6 +13,7 @@ SECTIONS = {
     "videollama2": "VideoLLaMA2, at its real token counts",
     "clips": "Qwen2.5-Omni, a 2 s clip and a 10 s 720p clip",
     "long": "Qwen2.5-Omni, a 5 minute clip",
+    "dtypes": "Qwen2.5-Omni in bfloat16, against itself in float32",
     "media": "20 frames of a film, against decord",
     "scale": "the memory of recording 300 and 3,000 questions, with the demo model",
     "commands": "`madlib ask` and `madlib reproduce`, with the demo model",

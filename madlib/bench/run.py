@@ -22,6 +22,7 @@ RUNNERS: dict[str, Callable[[Workbench], Iterator[Measurement]]] = {
     "videollama2": asking.videollama2_section,
     "clips": asking.clips_section,
     "long": asking.long_section,
+    "dtypes": asking.dtypes_section,
     "media": programs.media_section,
     "scale": recording.scale_section,
     "commands": programs.commands_section,

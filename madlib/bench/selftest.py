@@ -142,8 +142,9 @@ class SelfTest:
     def _benchmark(self) -> str:
         devices.free_unused_memory()
         result = run_bench(["ask"], None, self._size, 1, str(self.device), self.dtype_name)
-        _require(result.same_answers or self._dtype != torch.float32, str(result))  # half precision has near ties
-        return f"\n\n```\n{result}\n```"
+        _require(result.same_answers or self._dtype != torch.float32, "madlib and its baselines answered differently")
+        caveat = "" if result.same_answers else "in half precision, a near tie can fall either way"
+        return f"{caveat}\n\n```\n{result}\n```"
 
     def _demo(self) -> Model:
         return load("demo", self.device)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from madlib.distortion import BRANCHES
 from madlib.models.devices import is_native
 
 # Not cuDNN: it builds a plan for every new shape, and has corrupted answers of models with few KV heads
@@ -58,7 +59,7 @@ class Float32Products(TorchFunctionMode):
 
 def _linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     rows = states.reshape(-1, states.shape[-1])
-    if len(rows) == 1:  # bound by reading the weights, which torch does well in any dtype
+    if len(rows) <= len(BRANCHES):  # a step is bound by reading the weights, which torch does well in any dtype
         return functional.linear(states, weight, bias)
     output, rows = rows.new_empty(len(rows), len(weight)), rows.float()
     step = max(WIDENED_WEIGHTS // weight.shape[1], 1)

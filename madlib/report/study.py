@@ -121,6 +121,10 @@ class Study:
         """A figure as PDF, SVG and PNG, with the credit under it; a table as LaTeX and CSV, and returned to show."""
         credit = self.credit if credit is None else credit
         if isinstance(result, Figure):
+            options = self._recorder.options
+            if options.dtype or options.distortion or options.window:  # which a figure's own credit leaves out
+                credit = f"{result.get_supxlabel()} {credit}".strip()
+                result.supxlabel("")
             save_figure(result, self._figures, self.name, name, credit)
             return None
         if result is None or result.numbers.empty:
@@ -155,7 +159,7 @@ class Study:
             print(f"{len(run.failures):,} questions of {title} failed, and count as wrong.")
         for method in need.methods:
             if run.scored.any() and not run.has(method, self._gamma):
-                print(f"The run of {title} has no answers of {method}, so it is skipped.")
+                print(f"{method} is not recorded for {title}, so it is skipped.")
         return run
 
     def _complete(self, recording: Recording, need: Need) -> None:

@@ -14,6 +14,7 @@ from madlib.saving import model_folder, replacing
 
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.875  # inches, in a CVPR paper
 CHARACTERS_AN_INCH = 22
+LINE_INCHES = 0.12  # of a credit
 BRANCH_LABELS = {"av": "both streams", "v": "video only", "a": "audio only", "t": "question only"}
 # From Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
 COLOURS = {"av": "#0072B2", "v": "#009E73", "a": "#E69F00", "t": "#8C8C8C", "fused": "#D55E00"}
@@ -74,7 +75,9 @@ def paper_style() -> Iterator[None]:
 def save_figure(figure: Figure, folder: str | Path, model_name: str, name: str, credit: str = "") -> None:
     """Write `folder`/<model>/`name` as PDF, SVG and PNG, the same bytes every time. `credit` goes under it."""
     if credit and not figure.get_supxlabel():
-        figure.supxlabel(textwrap.fill(credit, round(CHARACTERS_AN_INCH * figure.get_figwidth())), color="0.35")
+        lines = textwrap.wrap(credit, round(CHARACTERS_AN_INCH * figure.get_figwidth()))
+        figure.supxlabel("\n".join(lines), color="0.35")
+        figure.set_figheight(figure.get_figheight() + LINE_INCHES * (len(lines) - 1))
     for _ in range(2):  # axes of a fixed shape settle only on the second pass
         figure.draw_without_rendering()
     figure.set_layout_engine("none")  # laid out once, for every format

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -88,8 +88,9 @@ class Recording:
 
     def complete(self, load: "Callable[[], Model] | None" = None) -> None:
         """`load`, if given, stands in for loading the named model, so that several recordings can share one."""
-        with self._writing(), FileLock(self.store.folder / f".rank-{self.rank}.lock", blocking=False):
-            tasks = self._own_share(self.plan())
+        with self._writing(), ExitStack() as stack:
+            if tasks := self._own_share(self.plan()):  # with none, a notebook can use a run that is being added to
+                stack.enter_context(FileLock(self.store.folder / f".rank-{self.rank}.lock", blocking=False))
             model = self._model or ((load or self._load)() if tasks else None)
             if model and "avcd" in self.options.methods:
                 model.adapter.check_avcd()
