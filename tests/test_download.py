@@ -129,15 +129,15 @@ def test_a_partial_file_that_was_damaged_is_not_accepted(hub, tmp_path):
 
 
 def test_a_refusal_by_the_hub_is_one_line(hub, tmp_path):
-    result = download(hub[0], "worldsense", tmp_path / "worldsense")
+    result = download(hub[0], "video-mme", tmp_path / "video-mme")
     [line] = result.stderr.splitlines()
-    assert (result.returncode, "honglyhly/WorldSense cannot be downloaded" in line) == (1, True)
+    assert (result.returncode, "lmms-eval/Video-MME cannot be downloaded" in line) == (1, True)
 
 
 @pytest.mark.parametrize("name", ["avhbench", "music-avqa"])
 def test_the_others_get_manual_steps(name, tmp_path, capsys):
     assert main(["download", name, str(tmp_path / name)]) == 1
-    assert "Google Drive" in capsys.readouterr().err
+    assert {"avhbench": "two Google Drive links", "music-avqa": "Google Drive"}[name] in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["../outside", "ABSOLUTE", "link/outside"])

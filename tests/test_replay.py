@@ -92,6 +92,8 @@ def test_the_kept_tokens_hold_every_rules_choice(seed, rows, step, difference):
     kept = candidate_tokens(logits)
     for scales in [*rng.normal(size=(60, 4)), *rng.integers(-2, 3, (60, 4))]:
         fused = fuse(dict(zip(BRANCHES, logits, strict=True)), Coefficients(*map(float, scales)))
+        if fused.any() and not np.bincount(rows, scales).any():
+            continue  # the rule cancels to nothing but rounding, a limit that docs/run-format.md states
         assert fused.argmax() in kept
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import os
 import sys
 from typing import Any
@@ -155,7 +154,6 @@ def bench(args: argparse.Namespace) -> None:
 def selftest(args: argparse.Namespace) -> None:
     from madlib.bench.selftest import selftest
 
-    logging.getLogger("madlib").setLevel(logging.ERROR)  # it loads a dozen models
     for line in selftest(args.device, args.dtype, args.size):
         print(line, flush=True)
 

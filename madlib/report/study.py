@@ -77,10 +77,7 @@ class Study:
         by_model: dict[str, list[Run]] = {}
         for folder, run in self._runs.items():
             by_model.setdefault(folder.parent.name, []).append(run)
-        options, model = self._recorder.options, self._recorder.model
-        settings = [run.conditions for run in by_model.pop(self._recorder.own_runs.name, [])]
-        if model and not settings:  # it is asked live
-            settings = [model.describe() | {"distortion": options.distortion, "window": options.window}]
+        settings = [run.conditions for run in by_model.pop(self._recorder.own_runs.name, [])] or self._live_settings()
         sentences = [f"Measured on the model {self.name}{where}{conditions(settings)}."]
         sentences += [
             f"And on {name}{conditions([run.conditions for run in runs])}." for name, runs in by_model.items()
@@ -122,14 +119,19 @@ class Study:
         credit = self.credit if credit is None else credit
         if isinstance(result, Figure):
             options = self._recorder.options
-            if options.dtype or options.distortion or options.window:  # which a figure's own credit leaves out
-                credit = f"{result.get_supxlabel()} {credit}".strip()
+            is_unusual = options.dtype or options.distortion or options.window
+            if is_unusual and self._recorder.model and result.get_supxlabel():  # an answer's figure has its own credit
+                credit = f"{result.get_supxlabel()} Asked {conditions(self._live_settings()).removeprefix(', ')}."
                 result.supxlabel("")
             save_figure(result, self._figures, self.name, name, credit)
             return None
         if result is None or result.numbers.empty:
             return None
         return result.save(model_folder(self._figures, self.name), name, credit)
+
+    def _live_settings(self) -> list[dict[str, Any]]:
+        options, model = self._recorder.options, self._recorder.model
+        return [model.describe() | {"distortion": options.distortion, "window": options.window}] if model else []
 
     def _recorded(self, needs: list[Need]) -> dict[str, Run]:
         recorder, had_model = self._recorder, self._recorder.model is not None
