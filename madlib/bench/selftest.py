@@ -57,7 +57,7 @@ class SelfTest:
         return {
             "Cached equals uncached": self._conformance,
             "The device agrees with the CPU": self._agrees_with_cpu,
-            "Offloaded weights change no answer": self._offloaded,
+            "A device map or offloaded weights change no answer": self._offloaded,
             "Attention takes linear memory, without cuDNN": self._attention,
             "The model recovers from running out of memory": self._out_of_memory,
             "A device fault stops a run, which resumes": self._resumes,
@@ -79,6 +79,7 @@ class SelfTest:
 
     def _offloaded(self) -> str:
         model = self._demo()
+        self._compared(load("demo", device_map="auto"), model)
         network, place = model.adapter.network, self.device.index if self.device.type == "cuda" else self.device.type
         names = {module: name for name, module in network.named_modules()}
         decoder = network.get_decoder()

@@ -31,7 +31,7 @@ REFUSALS = ("InputError", "AbsentBenchmark", "AbsentModel", "OutOfMemory", "Dama
 def execute(path: str, parameters: dict[str, Any], shown: dict[str, Any], alone: bool) -> dict[str, Any]:
     """In place. Returns the fields of an Outcome. `shown` are the parameters as the user gave them."""
     try:
-        source = nbformat.read(path, as_version=4)
+        source = nbformat.v4.upgrade(nbformat.read(path, as_version=4))  # so that a cell may have an id
         with TemporaryDirectory() as sockets:
             # Not TCP where it can be helped: kernels that start together may be given the same port.
             short_enough = os.name == "posix" and len(sockets) < LONGEST_SOCKET_FOLDER
