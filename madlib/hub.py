@@ -64,8 +64,7 @@ def stated_config(name: str, revision: str | None = None, cache_dir: str | None 
 
 def check_load_options(name: str, options: Mapping[str, Any], others: tuple[str, ...] = ()) -> None:
     """`others` are the keywords that the caller takes itself."""
-    if options.get("dtype") not in (None, "auto"):
-        check_dtype(options["dtype"])
+    check_dtype(options.get("dtype"))
     for option in (option for option in options if option not in LOAD_OPTIONS):
         config = stated_config(name, options.get("revision"))  # from_pretrained can override its entries too
         if option not in config.get("thinker_config", config):

@@ -88,8 +88,10 @@ def check_question(question: object, max_new_tokens: object) -> None:
         raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r}.")
 
 
-def check_dtype(dtype: object) -> str:
-    """The name of a dtype that is given by name or as torch's own."""
+def check_dtype(dtype: object) -> str | None:
+    """The name of a dtype that is given by name or as torch's own. None if the choice is left to madlib."""
+    if dtype in (None, "auto"):
+        return None
     if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
         raise InputError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
     return name

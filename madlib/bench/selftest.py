@@ -24,7 +24,7 @@ from madlib.demo.benchmarks import write_benchmark
 from madlib.errors import InputError, OutOfMemory, first_line
 from madlib.model import Model, load
 from madlib.models import devices
-from madlib.models.conformance import QUESTION, TOLERANCES, check_model
+from madlib.models.conformance import QUESTION, TOLERANCES, check_model, relative_difference
 from madlib.models.kernels import chosen_kernels
 from madlib.models.memory import free_memory
 
@@ -154,7 +154,7 @@ class SelfTest:
         ours, theirs = (each.ask(self._clip, QUESTION, keep_logits=True) for each in (model, reference))
         _require(ours.tokens == theirs.tokens, f"{ours.text!r}, not {theirs.text!r}")
         found, expected = (np.stack([step.logits["av"] for step in each.steps]) for each in (ours, theirs))
-        difference = np.abs(found - expected).max() / np.abs(expected).max()
+        difference = relative_difference(expected, found)
         summary = f"{len(ours.tokens)} tokens equal, and logits to {difference:.0e}"
         _require(difference <= TOLERANCES[torch.float32], summary)
         return summary

@@ -51,7 +51,9 @@ def _findings(model: Model, films: list[Path], sounds: list[Path]) -> Iterator[F
             tokens = prompt.tokens[: prompt.prefix_length] + prompt.suffix(QUESTION) + answer.tokens[:-1]
             with torch.inference_mode(), chosen_kernels(adapter.device, adapter.network.dtype):
                 plain = adapter.network(**prompt.inputs(tokens), use_cache=False).logits[0, -len(answer.steps) :]
-            difference = _difference(plain.float().cpu().numpy(), np.stack([s.logits[branch] for s in answer.steps]))
+            difference = relative_difference(
+                plain.float().cpu().numpy(), np.stack([s.logits[branch] for s in answer.steps])
+            )
             claim = f"{method}: cached {branch} equals an uncached forward over {len(answer.steps)} tokens"
             yield Finding(claim, difference <= tolerance, difference)
 
@@ -62,10 +64,10 @@ def _findings(model: Model, films: list[Path], sounds: list[Path]) -> Iterator[F
     ):
         second = ask(*other).steps[0].logits
         for branch in BRANCHES:
-            difference, moves = _difference(first[branch], second[branch]), taken and holds_it(branch)
+            difference, moves = relative_difference(first[branch], second[branch]), taken and holds_it(branch)
             claim = f"another {stream} {'changes' if moves else 'leaves untouched'} {branch}"
             yield Finding(claim, difference > 0 if moves else difference == 0, difference)
 
 
-def _difference(expected: np.ndarray, found: np.ndarray) -> float:
+def relative_difference(expected: np.ndarray, found: np.ndarray) -> float:
     return float(np.abs(found - expected).max() / np.abs(expected).max())

@@ -38,8 +38,8 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 
 def choose_dtype(dtype: str | torch.dtype | None, own: torch.dtype | None, device: torch.device) -> torch.dtype | None:
     """By default the checkpoint's `own`, but float16 on a GPU that has no bfloat16, such as a T4."""
-    if dtype not in (None, "auto"):
-        return getattr(torch, check_dtype(dtype))
+    if name := check_dtype(dtype):
+        return getattr(torch, name)
     if own == torch.bfloat16 and device.type == "cuda" and not is_native(own, device):
         return torch.float16
     return own

@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 from queue import SimpleQueue
 from tempfile import TemporaryDirectory
@@ -61,9 +60,10 @@ def execute(path: str, parameters: dict[str, Any], shown: dict[str, Any], alone:
     return {}
 
 
-def _with_outputs(source: NotebookNode, executed: NotebookNode, shown: dict[str, Any]) -> NotebookNode:
+def _with_outputs(notebook: NotebookNode, executed: NotebookNode, shown: dict[str, Any]) -> NotebookNode:
     """The user's notebook, with only its outputs changed: timings and paths would make every run a change to commit."""
-    notebook, cells, count = deepcopy(source), [], 0
+    cells = []
+    count = 0
     own_cells = iter(notebook.cells)
     for ran in executed.cells:
         if INJECTED not in ran.metadata.get("tags", ()):

@@ -52,8 +52,7 @@ class StudyOptions:
             if name not in ("limit", "window") and not isinstance(value, str | None):
                 raise InputError(f"{name} must be text, not {value!r}.")
         RecordOptions(limit=self.limit, window=self.window, distortion=self.distortion or "removal")
-        if self.dtype not in (None, "auto"):
-            check_dtype(self.dtype)
+        check_dtype(self.dtype)
 
     @classmethod
     def among(cls, parameters: Mapping[str, Any]) -> "StudyOptions":
@@ -68,6 +67,10 @@ class Need(NamedTuple):
     gammas: tuple[float, ...] = (GAMMA,)  # for answers of several tokens
     methods: tuple[str, ...] = ("base", "mad")
     table: str = ""  # the user's own, if the benchmark is "table"
+
+
+def asked_baselines(parameters: Mapping[str, Any]) -> list[str]:
+    return [name for name in BASELINES if parameters.get(name)]
 
 
 def benchmark_needs(benchmarks: Sequence[str], gamma: float, baselines: Sequence[str]) -> list[Need]:
@@ -109,7 +112,6 @@ class Recorder:
 
     def recording(self, need: Need, retry: Retry) -> Recording | None:
         """None if the benchmark or its media is not on this machine."""
-        find_benchmark(need.benchmark)
         if not (data := self.data(need)).exists():
             return None
         earlier = self._earlier_settings(need)

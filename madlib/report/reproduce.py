@@ -13,7 +13,7 @@ from tqdm import tqdm
 from madlib.errors import InputError
 from madlib.report.executors import Job, Outcome, execute_all
 from madlib.report.notebooks import Notebook, find_notebooks, from_here, typed_parameters
-from madlib.report.recorder import BASELINES, DEMO, Recorder, StudyOptions
+from madlib.report.recorder import BASELINES, DEMO, Recorder, StudyOptions, asked_baselines
 from madlib.report.schedule import Schedule
 from madlib.runs.ranks import gather_on_rank_0, rank_and_ranks
 
@@ -39,11 +39,6 @@ def reproduce(out: Path, names: Sequence[str] = (), given: Mapping[str, str] | N
     outcomes: dict[str, Outcome] = {}
     if is_first_rank:
         outcomes = _execute(notebooks, values, schedules, out, with_baselines=not later)
-    again = [
-        notebook.name
-        for notebook in notebooks
-        if any(values.get(name, notebook.defaults[name]) for name in BASELINES if name in notebook.defaults)
-    ]
     if later and is_first_rank:
         _say(
             f"The replayed results are in {out / 'figures'}. Next are the baselines, which can be stopped and resumed."
@@ -53,7 +48,8 @@ def reproduce(out: Path, names: Sequence[str] = (), given: Mapping[str, str] | N
     gather_on_rank_0("baselines")
     if is_first_rank:
         if later:
-            outcomes |= _execute([Notebook(name, out) for name in again], values, schedules, out, with_baselines=True)
+            again = [each for each in notebooks if asked_baselines(each.defaults | _given(each, values))]
+            outcomes |= _execute(again, values, schedules, out, with_baselines=True)
         _report(list(outcomes.values()), schedules, out)
 
 

@@ -10,7 +10,7 @@ from madlib.benchmarks.files import Row
 from madlib.errors import AbsentModel
 from madlib.fusion import GAMMA
 from madlib.hub import has_weights
-from madlib.report.recorder import BASELINES, Need, Recorder, benchmark_needs
+from madlib.report.recorder import BASELINES, Need, Recorder, asked_baselines, benchmark_needs
 from madlib.runs.plan import Retry, Task
 from madlib.runs.record import Recording
 
@@ -26,8 +26,8 @@ class Schedule:
 
     def add(self, parameters: Mapping[str, Any]) -> None:
         """What a notebook with these parameters shows."""
-        gamma, baselines = parameters.get("gamma", GAMMA), [name for name in BASELINES if parameters.get(name)]
-        needs = benchmark_needs(parameters.get("benchmarks", "").split(), gamma, baselines)
+        gamma = parameters.get("gamma", GAMMA)
+        needs = benchmark_needs(parameters.get("benchmarks", "").split(), gamma, asked_baselines(parameters))
         if "table" in parameters:
             needs.append(Need("table", gammas=(gamma,), table=parameters["table"]))
         for need in needs:
@@ -49,7 +49,8 @@ class Schedule:
         pending = []
         for need, recording in found.items():
             tasks = recording.plan() if recording else []
-            pending += [need] * bool(tasks)
+            if tasks:
+                pending.append(need)
             state = _work_left(recording, tasks) if recording else self._without_data(need)
             title = "the demo table" if need.benchmark == "table" and not need.table else None
             lines.append(f"  {title or find_benchmark(need.benchmark).title}: {state}")
@@ -68,10 +69,10 @@ class Schedule:
 
     def record_replayed(self) -> None:
         self._record(self._stage(baselines=False))
-        if self.recorder.in_demo_world:
+        if not self.lacks_model or self.recorder.in_demo_world:
             return
         for need, recording in self._stage(baselines=False):
-            if self.lacks_model and need.benchmark != "table" and any(map(_is_new, recording.plan())):
+            if need.benchmark != "table" and any(map(_is_new, recording.plan())):
                 self.unfinished = f"{find_benchmark(need.benchmark).title} is here, but the model to record it is not."
 
     def lacks_baselines(self) -> bool:
@@ -90,8 +91,10 @@ class Schedule:
                 yield need, recording
 
     def _record(self, recordings: Iterator[tuple[Need, Recording]]) -> None:
+        if self.lacks_model:
+            return
         try:
-            for need, recording in () if self.lacks_model else recordings:
+            for need, recording in recordings:
                 recording.complete(partial(self.recorder.load, need))
         except AbsentModel as error:
             self._go_on_without_model(error)

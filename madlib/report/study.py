@@ -15,7 +15,7 @@ from madlib.benchmarks.files import Row
 from madlib.errors import AbsentModel, InputError
 from madlib.fusion import GAMMA
 from madlib.report.executors import ALREADY_RETRIED
-from madlib.report.recorder import BASELINES, DEMO, Need, Recorder, StudyOptions, benchmark_needs, project_path
+from madlib.report.recorder import DEMO, Need, Recorder, StudyOptions, asked_baselines, benchmark_needs, project_path
 from madlib.report.style import save_figure
 from madlib.report.tables import Table, published_name
 from madlib.runs.record import Recording
@@ -57,7 +57,7 @@ class Study:
         """From a notebook's `globals()`, which hold its parameters."""
         options = asdict(StudyOptions.among(parameters))
         options |= {name: parameters[name] for name in ("figures", "gamma") if name in parameters}
-        return cls(**options, baselines=[name for name in BASELINES if parameters.get(name)])
+        return cls(**options, baselines=asked_baselines(parameters))
 
     @staticmethod
     def path(name: str) -> Path:

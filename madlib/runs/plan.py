@@ -9,7 +9,7 @@ from madlib.benchmarks.files import Row
 from madlib.benchmarks.formats import scalar_fields
 from madlib.fusion import RULES
 from madlib.options import AnswerKey
-from madlib.runs.digests import FileDigests, digest, question_key
+from madlib.runs.digests import digest, question_key
 from madlib.runs.store import Store
 
 Retry = Callable[[Row], bool]  # whether to try again what this failed record stands for
@@ -27,7 +27,7 @@ class Task:
 
 def question_rows(found: QuestionSet, window: float | None, store: Store) -> list[Row]:
     """The rows of questions.parquet, and `has_media`. `clip` is the same for the same contents under any name."""
-    contents = FileDigests(store.folder / ".digests.json").of_files(dict.fromkeys(filter(None, found.files.values())))
+    contents = store.digests().of_files(dict.fromkeys(filter(None, found.files.values())))
     earlier = {_media(row): row["clip"] for row in store.questions().to_pylist()}
     rows = []
     for question in found.questions:

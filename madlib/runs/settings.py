@@ -14,7 +14,6 @@ from madlib.fusion import GAMMA
 from madlib.hub import model_source, named_commit
 from madlib.media.clip import READERS
 from madlib.options import ALPHAS, answer_key, check_dtype, choose_method
-from madlib.runs.digests import FileDigests
 from madlib.runs.store import Store
 
 if TYPE_CHECKING:
@@ -85,10 +84,10 @@ class RecordOptions:
 def model_identity(store: Store, name: str, options: dict[str, Any], loaded: "Model | None" = None) -> Settings:
     """As much as is known of which model this is. Before it is loaded, that may be no more than its name."""
     if Path(source := model_source(name)).is_dir():
-        revision: str | None = FileDigests(store.folder / ".digests.json").of_checkpoint(Path(source))
+        revision: str | None = store.digests().of_checkpoint(Path(source))
     else:
         revision = loaded.commit if loaded else named_commit(name, options.get("revision"), options.get("cache_dir"))
-    dtype = None if options.get("dtype") in (None, "auto") else check_dtype(options["dtype"])
+    dtype = check_dtype(options.get("dtype"))
     known = {key: value for key, value in (("revision", revision), ("dtype", dtype)) if value}
     return {"model": name, **known, **(loaded.describe() if loaded else {})}
 

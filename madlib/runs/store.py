@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from madlib.errors import InputError, first_line
 from madlib.runs import migration
+from madlib.runs.digests import FileDigests
 from madlib.runs.parts import SCHEMAS, Damaged, open_parquet, parquet_bytes, stated_checksum, write_part
 from madlib.saving import replacing
 
@@ -40,6 +41,9 @@ class Store:
     @property
     def exists(self) -> bool:
         return (self.folder / "run.json").is_file()
+
+    def digests(self) -> FileDigests:
+        return FileDigests(self.folder / ".digests.json")
 
     def settings(self) -> dict[str, Any]:
         if not self.exists:
@@ -69,7 +73,7 @@ class Store:
         """Call it under the run's lock. This is where a run of an earlier format is migrated."""
         if self.exists and self.settings()["format"] < FORMAT_VERSION:
             for kind in KEYS:  # first, while the old questions still tell what each record answers
-                self._rewrite(kind, self._parts(kind), force=True)
+                self._rewrite(kind, force=True)
         placed = {"format": FORMAT_VERSION, "folder": _full_path(self.folder)}
         with replacing(self.folder / "run.json") as file:
             file.write(json.dumps(placed | settings | placed, indent=2).encode() + b"\n")
@@ -95,7 +99,7 @@ class Store:
     def merge(self) -> None:
         """Make few parts of many, without the records that were bettered. Call it under the run's lock."""
         for kind in KEYS:
-            self._rewrite(kind, self._parts(kind))
+            self._rewrite(kind)
 
     def set_damage_aside(self) -> None:
         """So that what the damaged files held is recorded again. Call it under the run's lock."""
@@ -114,11 +118,12 @@ class Store:
                             write_part(part.parent, records)
                     _set_aside(part)
 
-    def _rewrite(self, kind: str, parts: list[Path], force: bool = False) -> None:
+    def _rewrite(self, kind: str, force: bool = False) -> None:
         """Each question gets a row with its present id, so that pandas can join them. Other records get no id."""
         ids = defaultdict(list)
         for question in self.questions().select(["key", "id"]).to_pylist():
             ids[question["key"]].append(question["id"])
+        parts = self._parts(kind)
         summary = self._joined(kind, parts, SUMMARY[kind])
         keys, best = summary["key"].to_pylist(), _best(kind, summary)
         wanted = [ids.get(key, [None]) if is_best else [] for key, is_best in zip(keys, best, strict=True)]
