@@ -227,6 +227,18 @@ def test_a_data_disk_that_goes_away_stops_the_run(demo, data, tmp_path):
     assert madlib.Run(tmp_path / "run").unrecorded == len(madlib.Run(tmp_path / "run").failures) > 0
 
 
+def test_so_does_one_that_goes_away_in_the_middle_of_a_read(demo, data, tmp_path, monkeypatch):
+    def read(clip, budget):
+        clip.path.unlink()
+        raise RuntimeError("FileNotFoundError(2)")  # as a decoding process passes on an error that it did not expect
+
+    folder = shutil.copytree(data / "worldsense", tmp_path / "data")
+    monkeypatch.setattr(demo.adapter, "read", read)
+    with pytest.raises(madlib.InputError, match="stopped: No such file"):
+        madlib.record("worldsense", folder, demo, tmp_path / "run")
+    assert madlib.Run(tmp_path / "run").unrecorded == 6
+
+
 @pytest.fixture
 def exhausted(model, monkeypatch):
     """Weak references to the clips' KV caches. The second forward after them runs out of memory."""

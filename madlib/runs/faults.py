@@ -19,7 +19,7 @@ def failure(model: Model, question: Row, error: Exception) -> Row:
     """The record of a failed question. A fault of the device or machine is not the question's, so it is raised."""
     if isinstance(error, OSError):
         raise error
-    if isinstance(error, BadInput) and question["has_media"]:
+    if question["has_media"]:  # whatever the error, since a decoder reports a lost file in several ways
         _check_readable(question)
     if is_device_fault(error) or not (isinstance(error, InputError) or _still_works(model)):
         raise InputError(
