@@ -168,9 +168,14 @@ def test_a_file_cut_short_is_refused_whatever_its_format(tmp_path, name, codec):
 def test_what_would_be_read_only_in_part_is_refused(media, tmp_path):
     first, second = map(Image.fromarray, random_frames(2))
     first.save(tmp_path / "moving.webp", save_all=True, append_images=[second])
-    film = (media / "h264.mp4").read_bytes()
-    (tmp_path / "photo.heic").write_bytes(film[:8] + b"heic" + film[12:])
-    for name, cause in (("moving.webp", "several pictures"), ("photo.heic", "Save it as JPEG")):
+    (tmp_path / "cut.heic").write_bytes((media / "awkward" / "photo.heic").read_bytes()[:-60])
+    Image.fromarray(np.full((8, 8), 3.5, np.float32)).save(tmp_path / "depth.tiff")
+    causes = {
+        "moving.webp": "several pictures",
+        "cut.heic": "cut.heic cannot be read",
+        "depth.tiff": "white is unknown",
+    }
+    for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             read_clip(tmp_path / name)
 

@@ -86,12 +86,15 @@ class Clip:
 
     def __init__(self, source: ClipSource) -> None:
         self.source, self.path = source, source.media.path
-        picture, sound = _read_streams(source.media.path, source.reader)
+        picture, sound, video_note = _read_streams(source.media.path, source.reader)
         if source.audio:
             if picture is None:
                 raise InputError(f"{self.path} has no picture to go with the sound of {source.audio.path}.")
             if (sound := _read_streams(source.audio.path, READERS[0])[1]) is None:
                 raise InputError(f"{source.audio.path} has no sound.")
+        # Which stream of each kind is used, where the file has several.
+        notes = {"video": video_note, "audio": sound and sound.track.note}
+        self.tracks = {kind: note for kind, note in notes.items() if note}
         self.is_still = isinstance(picture, Still)
         picture_end = picture.duration if picture else 0.0
         sound_start, sound_end = sound.span if sound else (0.0, 0.0)
@@ -174,13 +177,16 @@ def too_long(clip: Clip, cause: str) -> InputError:
     )
 
 
-def _read_streams(path: Path, reader: str) -> tuple[Picture | None, Sound | None]:
+def _read_streams(path: Path, reader: str) -> tuple[Picture | None, Sound | None, str]:
+    """The third is the note on which video stream this is."""
     if still := read_still(path):
-        return still, None
+        return still, None, ""
     contents = list_contents(path)
     picture: Picture | None = None
+    note = ""
     if contents.video and reader == "decord":
         picture = DecordFilm(path, contents.video.start)
     elif contents.video:
-        picture = Film(path, contents.video, contents.indexed)
-    return picture, Sound(path, contents.audio, picture.origin if picture else None) if contents.audio else None
+        picture, note = Film(path, contents.video, contents.indexed), contents.video.note
+    sound = Sound(path, contents.audio, picture.origin if picture else None) if contents.audio else None
+    return picture, sound, note

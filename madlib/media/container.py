@@ -1,21 +1,24 @@
 """Opening a media file, and listing its packets without decoding them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition, Stream
 
 from madlib.errors import InputError
 
 # These state their true length and every frame's time, so they can be checked for truncation and searched by time.
 INDEXED_FORMATS = ("mov", "matroska")
-HEIF_BRANDS = ("heic", "heix", "mif1")
+# Bare frames of sound, between which tags and padding may stand. A player skips those.
+TAGGED_FORMATS = ("mp3", "aac")
 UNKNOWN_RIFF_SIZE = 0x7FFF0000  # a program that writes to a pipe states this much or more
 CODEC_PADDING = 0.1  # seconds of silence that an encoder may add to a sound
 TRUNCATION_SLACK = 0.5  # seconds by which a whole file's stated length may exceed its packets
+LONGEST_STEP_BACK, LONGEST_LEAP = 0.5, 10.0  # seconds; after a larger one, the timestamps are another recording's
 
 
 @dataclass
@@ -23,11 +26,17 @@ class Track:
     """One stream's packets. Times are in the file's own seconds unless they are called stamps."""
 
     index: int
-    stamps: list[int] = field(default_factory=list)
+    stamps: list[int] = field(default_factory=list)  # in the file's order
     key_stamps: list[int] = field(default_factory=list)
     start: float = float("inf")
     end: float = float("-inf")
     sample_rate: int = 0
+    first_byte: int = 0  # where its first packet begins
+    last_byte: int = 0  # and its last
+    step_back: float = 0.0  # the largest, from one packet to the next
+    leap: float = 0.0  # likewise, forwards
+    is_timed: bool = True  # False where the timestamps do not tell when its sound is played
+    note: str = ""  # which one it is, if the file has others of its kind
 
 
 @dataclass
@@ -38,17 +47,17 @@ class Contents:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[InputContainer]:
+def open_container(path: Path, first_byte: int = 0) -> Iterator[InputContainer]:
     """Open a file so that any failure to read it, now or while decoding, is an InputError."""
     try:
         # A file object and no protocols: FFmpeg neither parses the name nor follows a playlist to other addresses.
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", container_options={"protocol_whitelist": "none"}) as opened,
-        ):
+        options = {"protocol_whitelist": "none", "skip_initial_bytes": str(first_byte)}
+        with path.open("rb") as file, av.open(file, "r", container_options=options) as opened:
             yield opened
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except av.error.PatchWelcomeError:
+        raise InputError(f"{path} changes its format part way, or has one that FFmpeg cannot read.") from None
     except (av.FFmpegError, OSError) as error:
         with path.open("rb") as file:
             if file.read(23) == b"version https://git-lfs":
@@ -60,8 +69,6 @@ def list_contents(path: Path) -> Contents:
     with open_container(path) as container:
         if container.format.name == "tty":  # FFmpeg would render a text file as a film
             raise InputError(f"{path} is text, not a media file.")
-        if container.metadata.get("major_brand") in HEIF_BRANDS:  # FFmpeg would give one tile of it
-            raise InputError(f"{path} is a HEIC photo, which madlib does not read. Save it as JPEG.")
         if (stated_size := _stated_size(path, container)) > (size := path.stat().st_size) * 1.01 + 1024:
             raise InputError(f"{path} is truncated: it has {size:,} of the {stated_size:,} bytes that it states.")
         tracks = _list_packets(container)
@@ -73,20 +80,55 @@ def list_contents(path: Path) -> Contents:
             )
             if found < stated - TRUNCATION_SLACK:
                 raise InputError(f"{path} is truncated: it holds {found:.1f} s of the {stated:.1f} s that it states.")
-        films = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-        sound = container.streams.best("audio")
-        video, audio = tracks.get(films[0].index) if films else None, tracks.get(sound.index) if sound else None
-        if not video and not audio:
+        films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+        video, audio = (_played(path, streams, tracks) for streams in (films, container.streams.audio))
+        if not (played := [track for track in (video, audio) if track]):
             raise InputError(f"{path} holds neither a picture nor sound.")
-        for stream in (container.streams[track.index] for track in (video, audio) if track):
-            if stream.cctx is None:
-                raise InputError(f"{path} has {stream.type} in a codec that PyAV cannot decode.")
-        if audio and isinstance(sound, av.AudioStream):
+        may_leap = container.format.flags & av.format.Flags.ts_discont.value
+        is_joined = any(track.step_back > LONGEST_STEP_BACK for track in played) or (
+            may_leap and all(track.leap > LONGEST_LEAP for track in played)
+        )
+        if is_joined and video:
+            raise InputError(
+                f"{path} is several recordings joined end to end, and its timestamps start again. "
+                "Give it one clock, as with `ffmpeg -i joined.ts -c copy whole.mp4`."
+            )
+        if container.format.name == "mpegts":
+            last_byte = max(track.last_byte for track in played)
+            earlier = {container.streams[track.index].id for track in tracks.values() if track.first_byte <= last_byte}
+            if _stream_ids(path, last_byte) - earlier:
+                raise InputError(f"{path} is several recordings joined end to end, in different streams. Split it.")
+        if audio and isinstance(sound := container.streams[audio.index], av.AudioStream):
             audio.sample_rate = sound.cctx.sample_rate
-        if audio and sound and sound.duration and sound.time_base:
-            stated_end = audio.start + float(sound.duration * sound.time_base)
-            audio.end = stated_end if 0 < audio.end - stated_end < CODEC_PADDING else audio.end
+            # Bare AAC has no timestamps. FFmpeg makes them up from its first sample rate, which may change.
+            audio.is_timed = not is_joined and container.format.name != "aac"
+            if sound.duration and sound.time_base:
+                stated_end = audio.start + float(sound.duration * sound.time_base)
+                audio.end = stated_end if 0 < audio.end - stated_end < CODEC_PADDING else audio.end
         return Contents(video, audio, indexed)
+
+
+def _played(path: Path, streams: Sequence[Stream], tracks: dict[int, Track]) -> Track | None:
+    """The one that a player takes: the first that it can decode, of those marked as the default if there are any."""
+    if not (filled := [stream for stream in streams if stream.index in tracks]):
+        return None
+    stream = min(filled, key=lambda each: (each.cctx is None, not each.disposition & Disposition.default))
+    if stream.cctx is None:
+        raise InputError(f"{path} has {stream.type} in a codec that PyAV cannot decode.")
+    track = tracks[stream.index]
+    if len(filled) > 1:
+        tags = [tag for name in ("language", "title") if (tag := stream.metadata.get(name, "und")) != "und"]
+        place = f"{'sound' if stream.type == 'audio' else 'video'} track {filled.index(stream) + 1} of {len(filled)}"
+        track.note = f"only {place}" + f" ({', '.join(tags)[:80]})" * bool(tags)
+    return track
+
+
+def _stream_ids(path: Path, first_byte: int) -> set[int]:
+    """Of the video and sound in the rest of an MPEG-TS file. FFmpeg looks for streams only where it begins to read."""
+    with suppress(InputError), open_container(path, first_byte) as rest:
+        streams = (rest.streams[index] for index in _list_packets(rest))
+        return {stream.id for stream in streams if stream.type in ("video", "audio")}
+    return set()
 
 
 def _stated_size(path: Path, container: InputContainer) -> int:
@@ -101,15 +143,21 @@ def _stated_size(path: Path, container: InputContainer) -> int:
 
 def _list_packets(container: InputContainer) -> dict[int, Track]:
     tracks: dict[int, Track] = {}
+    latest: dict[int, float] = {}  # decoding times, which B-frames leave in order
     for packet in container.demux():
         if not packet.size:
             continue
         index, stamp, tick = packet.stream_index, packet.pts or 0, float(packet.time_base or 0)
-        track = tracks.get(index) or tracks.setdefault(index, Track(index))
+        track = tracks.get(index) or tracks.setdefault(index, Track(index, first_byte=packet.pos or 0))
+        track.last_byte = packet.pos or track.last_byte
         if packet.is_keyframe:
             track.key_stamps.append(stamp)
         if not packet.is_discard:  # an edit list hides these, as after a cut by stream copy
             track.stamps.append(stamp)
             track.start = min(track.start, stamp * tick)
             track.end = max(track.end, (stamp + (packet.duration or 0)) * tick)
+            if packet.dts is not None:
+                time = packet.dts * tick
+                step, latest[index] = time - latest.get(index, time), time
+                track.step_back, track.leap = max(track.step_back, -step), max(track.leap, step)
     return {index: track for index, track in tracks.items() if track.stamps}

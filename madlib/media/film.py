@@ -12,29 +12,33 @@ from av.video.reformatter import VideoReformatter
 
 from madlib.errors import InputError
 from madlib.media.container import Track, open_container
+from madlib.media.pixels import rgb_pixels
 
 VARIABLE_RATE_LIMITS = (10.0, 120.0)
 MOST_PIXELS = 8192 * 8192  # twice 8K
+ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own pass over the transparency of WebM
 
 
 class Film:
     """A video stream, decoded by PyAV. Only frames that a player would show are counted."""
 
     def __init__(self, path: Path, track: Track, indexed: bool) -> None:
-        self._path, self._stream_index, self._indexed = path, track.index, indexed
+        self._path, self._stream_index = path, track.index
         with open_container(path) as container:
             stream = container.streams[track.index]
             assert isinstance(stream, av.VideoStream)
             assert stream.time_base
             _check_size(path, stream.cctx.height, stream.cctx.width)
-            decoded = container.decode(stream)
+            decoded = _decode(container, stream)
             if (first := next(decoded, None)) is None:
                 raise InputError(f"{path} has a video stream, but no frame of it can be decoded.")
             self._read_geometry(stream, first)
             _check_size(path, *self.size)
             stated_rate = float(stream.average_rate or stream.guessed_rate or 25)
             tick = float(stream.time_base)
-            if indexed:
+            # Video copied out of AVI has its B-frames' times in the order of decoding, so they find the wrong frame.
+            self._indexed = indexed and not (stream.cctx.has_b_frames and track.stamps == sorted(track.stamps))
+            if self._indexed:
                 self._stamps = sorted(stamp for stamp in track.stamps if stamp >= (first.pts or 0))
             else:  # only decoding tells which packets give a frame, and a raw stream has no times at all
                 stamps = [first.pts, *(frame.pts for frame in decoded)]
@@ -75,14 +79,14 @@ class Film:
             stream.cctx.thread_type = "AUTO"
             find = self._seek_frames if self._indexed else self._count_frames
             for frame in find(container, stream, indices.tolist()):
-                pixels = reformatter.reformat(frame, width, height, "rgb24").to_ndarray()
+                pixels = rgb_pixels(reformatter, frame, width, height)
                 upright = np.flip(pixels.swapaxes(0, 1) if self._transposed else pixels, self._flipped_axes)
                 yield np.ascontiguousarray(upright)
 
     def _seek_frames(
         self, container: InputContainer, stream: av.VideoStream, indices: list[int]
     ) -> Iterator[av.VideoFrame]:
-        decoded, frame, reached = container.decode(stream), None, self._stamps[0]
+        decoded, frame, reached = _decode(container, stream), None, self._stamps[0]
         for index in indices:
             stamp = self._stamps[index]
             key_index = bisect_right(self._key_stamps, stamp) - 1
@@ -99,7 +103,7 @@ class Film:
         """The frames from a key frame on, and the first of them. A seek that lands past `stamp` goes further back."""
         for key_stamp in self._key_stamps[key_index::-1]:
             container.seek(key_stamp, stream=stream)
-            decoded = container.decode(stream)
+            decoded = _decode(container, stream)
             if (frame := next(decoded, None)) and (frame.pts or 0) <= stamp:
                 break
         return decoded, frame
@@ -107,7 +111,7 @@ class Film:
     def _count_frames(
         self, container: InputContainer, stream: av.VideoStream, indices: list[int]
     ) -> Iterator[av.VideoFrame]:
-        decoded, reached = container.decode(stream), -1
+        decoded, reached = _decode(container, stream), -1
         for index in indices:
             if index > reached:
                 frame, reached = next(islice(decoded, index - reached - 1, None), None) or self._fail(index), index
@@ -115,6 +119,15 @@ class Film:
 
     def _fail(self, index: int) -> av.VideoFrame:
         raise InputError(f"{self._path} is damaged: the frame at {self._times[index]:.2f} s cannot be decoded.")
+
+
+def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    tags = {name.lower(): value for name, value in stream.metadata.items()}
+    if tags.get("alpha_mode") != "1" or stream.cctx.name not in ALPHA_DECODERS:
+        return container.decode(stream)
+    decoder = av.CodecContext.create(ALPHA_DECODERS[stream.cctx.name], "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    return (frame for packet in container.demux(stream) for frame in decoder.decode(packet))
 
 
 def _check_size(path: Path, height: int, width: int) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -10,11 +11,15 @@ import av
 import numpy as np
 import soxr
 
-from madlib.media.container import Track, open_container
+from madlib.media.container import TAGGED_FORMATS, Track, open_container
 
 SAMPLE_RATE = 16_000
 PREROLL = 1.0  # seconds decoded before a window, because a codec's frames depend on earlier ones
 LONGEST_JITTER = 0.05  # seconds; a larger jump in the timestamps is a real gap
+PHASE_SECONDS = 0.5  # for which the channels' polarity is judged at a time
+CANCELLED = 0.05  # if averaging the channels leaves less than this share of their power, they are in antiphase
+
+Block = tuple[int, float, np.ndarray]  # a sample rate, a time from the clip's first moment, and samples
 
 
 @dataclass
@@ -23,16 +28,18 @@ class Sound:
     track: Track
     origin: float | None  # the picture's first frame on the file's clock; None for a file of sound alone
 
-    @property
+    @cached_property
     def span(self) -> tuple[float, float]:
         """When it starts and ends, in seconds from the clip's first moment."""
+        if not self.track.is_timed:
+            return 0.0, sum(frame.samples / frame.rate for _, frame in self._frames(0, None))
         zero = self.track.start if self.origin is None else self.origin
         return self.track.start - zero, self.track.end - zero
 
     def samples(self, start: float, end: float | None, wanted_rate: int) -> np.ndarray:
         """The sound from `start` to `end`, or to its own end if that comes first. A late start or a gap is silence."""
         pieces: list[np.ndarray] = []
-        for rate, blocks in groupby(self._decode(start, end), key=lambda block: block[0]):
+        for rate, blocks in groupby(_mono(self._decode(start, end)), key=lambda block: block[0]):
             written, parts = round(sum(map(len, pieces)) * rate / wanted_rate), [np.zeros(0, np.float32)]
             for _, time, block in blocks:
                 gap = round((time - start) * rate) - written
@@ -44,28 +51,52 @@ class Sound:
         sound = np.concatenate([np.zeros(0, np.float32), *pieces])
         return sound if end is None else sound[: round((end - start) * wanted_rate)]
 
-    def _decode(self, start: float, end: float | None) -> Iterator[tuple[int, float, np.ndarray]]:
-        """Blocks of mono samples, each with its sample rate and its time from the clip's first moment."""
+    def _decode(self, start: float, end: float | None) -> Iterator[Block]:
+        """Blocks of [channel, sample]."""
         # The models' own pipelines take a film's sound through 16 bits and a sound file's as floats.
         sample_format, full_scale = ("fltp", 1) if self.origin is None else ("s16p", 2**15)
-        zero, time, layout = self.origin, 0.0, None
+        layout = None
+        for time, frame in self._frames(start - PREROLL, end and end + PREROLL):
+            if layout != (layout := (frame.format.name, frame.layout.name, frame.rate)):
+                converter = av.AudioResampler(sample_format)
+            for converted in converter.resample(frame):
+                yield frame.rate, time, converted.to_ndarray().astype(np.float32) / full_scale
+
+    def _frames(self, start: float, end: float | None) -> Iterator[tuple[float, av.AudioFrame]]:
+        """Each with its time from the clip's first moment."""
+        zero, time, is_timed = self.origin, 0.0, self.track.is_timed
         with open_container(self.path) as container:
             stream = container.streams[self.track.index]
             assert isinstance(stream, av.AudioStream)
             for packet in container.demux(stream):
-                if zero is not None and packet.pts and packet.pts * packet.time_base - zero < start - PREROLL:
+                if is_timed and zero is not None and packet.pts and packet.pts * packet.time_base - zero < start:
                     continue
-                for frame in packet.decode():
-                    if frame.time is not None:
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    if container.format.name not in TAGGED_FORMATS:
+                        raise
+                    continue
+                for frame in frames:
+                    if is_timed and frame.time is not None:
                         zero = frame.time if zero is None else zero
                         time = frame.time - zero
-                    if end is not None and time > end + PREROLL:
+                    if end is not None and time > end:
                         return
-                    if layout != (layout := (frame.format.name, frame.layout.name, frame.rate)):
-                        converter = av.AudioResampler(sample_format)
-                    for converted in converter.resample(frame):
-                        yield frame.rate, time, converted.to_ndarray().mean(axis=0, dtype=np.float32) / full_scale
+                    yield time, frame
                     time += frame.samples / frame.rate
+
+
+def _mono(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The mean of the channels. Where that would cancel what a listener hears, the opposed ones are first inverted."""
+    for _, run in groupby(blocks, key=lambda block: (len(block[2]), block[1] // PHASE_SECONDS)):
+        together = list(run)
+        channels = np.hstack([samples for _, _, samples in together])
+        products = channels @ channels.T
+        signs = np.where(products[products.diagonal().argmax()] < 0, np.float32(-1), np.float32(1))
+        signs = signs * signs[0] if products.sum() < CANCELLED * signs @ products @ signs else np.abs(signs)
+        for rate, time, samples in together:
+            yield rate, time, (signs[:, None] * samples).mean(axis=0)
 
 
 def _resample(samples: np.ndarray, rate: int, wanted_rate: int) -> np.ndarray:

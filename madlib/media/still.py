@@ -7,8 +7,10 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from madlib.errors import InputError, first_line
+from madlib.media.pixels import on_white
 
 STILL_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF")
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
 
 
 class Still:
@@ -16,10 +18,7 @@ class Still:
 
     def __init__(self, image: Image.Image) -> None:
         upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
-        self._pixels = np.asarray(on_white.convert("RGB"))
+        self._pixels = on_white(_in_8_bits(upright))
         self.size = (upright.height, upright.width)
 
     def frames(self, times: Sequence[float]) -> Iterator[np.ndarray]:
@@ -29,15 +28,39 @@ class Still:
 def read_still(path: Path) -> Still | None:
     """The file as a still image, or None if it is something else."""
     try:
-        with Image.open(path, formats=STILL_FORMATS) as image:
-            # A phone's JPEG may hold extra views (MPO); they are not a film.
-            moves = getattr(image, "is_animated", False) and image.format != "MPO"
+        if (image := _open(path)) is None:
+            return None
+        with image:
+            # A phone's photo may hold extra views; they are not a film.
+            moves = getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF")
             if moves and image.format in ("WEBP", "TIFF"):
-                raise InputError(
-                    f"{path} is a {image.format} of several pictures. Save it as a video, or one as an image."
-                )
+                raise ValueError(f"it is a {image.format} of several pictures. Save it as a video, or one as an image")
             return None if moves else Still(image)
-    except UnidentifiedImageError:
-        return None
-    except (OSError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read: {first_line(error)}.") from None
+
+
+def _open(path: Path) -> Image.Image | None:
+    try:
+        return Image.open(path, formats=STILL_FORMATS)
+    except UnidentifiedImageError:
+        with path.open("rb") as file:
+            if file.read(12)[8:] not in HEIF_BRANDS:
+                return None
+    from pillow_heif import HeifImageFile  # by itself, for registering it would change the user's own Pillow
+
+    image = HeifImageFile(path)
+    Image._decompression_bomb_check(image.size)
+    return image
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip 16-bit grey to white, and round floating-point grey to black."""
+    if image.mode.startswith("I;16"):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("F", "I"):
+        values = np.asarray(image)
+        if image.mode == "I" or not ((values >= 0) & (values <= 1)).all():
+            raise ValueError("its 32-bit values do not run from 0.0 to 1.0, so white is unknown. Save it with 8 bits")
+        return Image.fromarray((255 * values).round().astype(np.uint8))
+    return image
