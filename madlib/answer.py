@@ -18,7 +18,7 @@ class Given:
     picture_tokens: int = 0
     sound_seconds: float = 0.0
     sound_tokens: int = 0
-    notes: tuple[str, ...] = ()  # each way in which this is less than the model's own recipe would give
+    notes: tuple[str, ...] = ()  # each way in which this is less than the whole file by the model's own recipe
 
     def __str__(self) -> str:
         count, (height, width) = len(self.frame_times), self.frame_size
@@ -45,6 +45,8 @@ class Step:
     branches: dict[str, Choice]
     # With keep_logits=True: [vocab] for each branch that was run, and for "fused".
     logits: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    # With keep_logits=True: the fused logits before any plausibility cutoff.
+    uncut_logits: np.ndarray | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,10 @@ class Answer:
     text: str
     weights: Weights
     method: str
-    gamma: float
+    gamma: float | None  # None for the methods whose strength is alpha
+    alpha: float | None
     finished: bool  # False if max_new_tokens cut it short
-    coefficients: Coefficients = field(repr=False)
+    coefficients: Coefficients | None = field(repr=False)  # None for AVCD, which is no sum of the four branches
     given: Given = field(repr=False)
     steps: list[Step] = field(repr=False)
 
@@ -74,7 +77,8 @@ class Answer:
             "weights": self.weights._asdict(),
             "method": self.method,
             "gamma": self.gamma,
+            "alpha": self.alpha,
             "finished": self.finished,
-            "coefficients": self.coefficients._asdict(),
+            "coefficients": self.coefficients and self.coefficients._asdict(),
             "given": vars(self.given).copy(),
         }

@@ -1,8 +1,13 @@
 """The exception that a user's input raises, and the kinds of it that madlib itself acts on."""
 
+from madlib.text import printable
+
 
 class InputError(ValueError):
     """A file, option or piece of data was refused. The message is one line that names it and the cause."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(printable(str(message)))
 
 
 class AbsentModel(InputError):
@@ -16,3 +21,12 @@ class OutOfMemory(InputError):
 def first_line(error: object) -> str:
     """A library's error, short enough to quote in an InputError."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
+
+
+def check_unicode(text: str, subject: str) -> None:
+    """Half of an emoji in JSON, or a name in another encoding, gives text that neither a tokenizer nor a run takes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        around = text[max(error.start - 20, 0) : error.end + 20]
+        raise InputError(f"{subject} is not valid Unicode: there is a lone surrogate in '{around}'.") from None

@@ -39,7 +39,13 @@ def assessment_prompt(question: str, query: str = QUERIES[0]) -> str:
     return f"Question: {question}\n{query}: "
 
 
-def modality_weights(word_logits: Sequence[float]) -> Weights:
-    """Eq. 6: the softmax of the next-token logits of MODALITY_WORDS."""
-    odds = [math.exp(logit - max(word_logits)) for logit in word_logits]
+def modality_weights(word_logits: Sequence[float], missing_modality: str | None = None) -> Weights:
+    """Eq. 6: the softmax of the next-token logits of MODALITY_WORDS.
+
+    A model with no encoder for "audio" or for "video" may still ask for it. That weight would add the language prior
+    instead of removing it, so its word is left out.
+    """
+    named = zip(MODALITY_WORDS, word_logits, strict=True)
+    logits = [-math.inf if word == missing_modality else logit for word, logit in named]
+    odds = [math.exp(logit - max(logits)) for logit in logits]
     return Weights(*(value / sum(odds) for value in odds))

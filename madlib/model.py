@@ -24,7 +24,7 @@ from madlib.models.adapter import Adapter, PreparedClip
 from madlib.models.devices import free_unused_memory, hardware_name, is_out_of_memory
 from madlib.models.kernels import chosen_kernels
 from madlib.models.loading import Loader
-from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, Method, check_question, choose_method
+from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, Method, check_all_used, check_question, choose_method
 
 ROOM_STEP = 512  # context is set aside for text in steps of this, so that most questions share one fit of a clip
 CACHED_CLIPS = 2
@@ -73,7 +73,7 @@ class Model:
 
         audio, start, end, reader: as in `read_clip`.
         method: a name in `options.METHODS`, or a function from weights and gamma to four coefficients.
-        alpha: the strength of vcd, vcd-extended and avcd, which ignore gamma.
+        alpha: the strength of vcd, vcd-extended and avcd, which take no gamma.
         distortion: how a branch lacks a stream: "removal", "noise" or "masking".
         plausibility: bar tokens that plain decoding finds less than this times as likely as its favourite.
         query: the wording of the modality query.
@@ -82,6 +82,7 @@ class Model:
         every_branch: also run the branches that the rule does not use.
         """
         chosen = choose_method(method, gamma, distortion, plausibility, alpha)
+        check_all_used(chosen, gamma, every_branch)
         check_question(question, max_new_tokens)
         if isinstance(clip, Clip) and (audio, start, end, reader) != (None,) * 4:
             raise InputError("This clip has already been read: give audio, start, end and reader to read_clip.")
@@ -89,7 +90,8 @@ class Model:
 
         def work() -> Answer:
             prepared = self._prepare(source, self.budget(assessment_prompt(question, query), max_new_tokens))
-            weights = modality_weights(*assess(self.adapter, prepared, question, [query]))
+            [word_logits] = assess(self.adapter, prepared, question, [query])
+            weights = modality_weights(word_logits, self.adapter.missing_modality)
             return self.answer(prepared, question, weights, chosen, max_new_tokens, stream, keep_logits, every_branch)
 
         return self.compute(work)
@@ -106,20 +108,23 @@ class Model:
         every_branch: bool = False,
     ) -> Answer:
         """The part of `ask` that follows self-assessment. Call it inside `compute`."""
-        coefficients = branch_coefficients(method.rule, weights, method.gamma)
-        if method.avcd_alpha is None:
+        if method.rule:
+            coefficients = branch_coefficients(method.rule, weights, method.gamma)
             prompts = clip.distorted(method.distortion)
             also = BRANCHES if every_branch else ["av"] * bool(method.plausibility)
             source = fused_branches(self.adapter, prompts, question, coefficients, also)
         else:
-            source = avcd_logits(self.adapter, clip.prompts["av"], question, method.avcd_alpha)
+            assert method.alpha is not None
+            coefficients = None
+            source = avcd_logits(self.adapter, clip.prompts["av"], question, method.alpha)
         tokens = islice(decode(self.adapter, source, method.plausibility, keep_logits), max_new_tokens)
         steps = list(self._streamed(tokens, stream) if stream else tokens)
         return Answer(
             text=self._text(steps),
             weights=weights,
             method=method.name,
-            gamma=method.gamma,
+            gamma=method.gamma if method.alpha is None else None,
+            alpha=method.alpha,
             finished=steps[-1].chosen.token in self.adapter.end_tokens,
             coefficients=coefficients,
             given=clip.given,
@@ -138,6 +143,7 @@ class Model:
             "dtype": str(network.dtype).removeprefix("torch."),
             "quantization": quantization and json.loads(json.dumps(quantization, default=_as_plain)),
             "chat_prompt": self.adapter.render(["video" if self.adapter.sees else "audio"], "{question}"),
+            "missing_modality": self.adapter.missing_modality,
             "modality_prompt": assessment_prompt("{question}", "{query}"),
             "media": {"context": self.adapter.context, **self.adapter.media_settings},
             "disclaimer": self.disclaimer,

@@ -1,12 +1,16 @@
 """The defaults and limits of a question's options. Free of torch, so that a mistake is refused before a model loads."""
 
+import logging
 import math
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
+from typing import Any
 
 from madlib.distortion import DISTORTIONS
-from madlib.errors import InputError
+from madlib.errors import InputError, check_unicode
 from madlib.fusion import GAMMA, RULES, VCD_EXTENDED_ALPHA, Rule, vcd, vcd_extended
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-Omni-7B"
@@ -23,8 +27,11 @@ PLAUSIBILITY = {"vcd": 0.1, "avcd": 0.2}
 ALPHAS = {"vcd-extended": VCD_EXTENDED_ALPHA, "vcd": 1.0, "avcd": 0.5}
 METHODS = (*RULES, *PLAUSIBILITY)
 WITHOUT_GAMMA = ("base", "single-stream", *ALPHAS)
+WITHOUT_WEIGHTS = ("base", "uniform", *ALPHAS)  # so the wording of the modality query is nothing to them
 
 AnswerKey = tuple[str, float | None]  # a method, and its gamma if it takes one
+
+logger = logging.getLogger("madlib")
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,11 @@ class Method:
     """A way to decode, with its options checked and its defaults filled in."""
 
     name: str
-    rule: Rule
+    rule: Rule | None  # None for AVCD, which is more than a rule
     gamma: float
     distortion: str
     plausibility: float
-    avcd_alpha: float | None  # set for AVCD, which is more than a rule
+    alpha: float | None  # of the methods that take it in place of gamma
 
 
 def choose_method(
@@ -46,8 +53,7 @@ def choose_method(
     plausibility: float | None = None,
     alpha: float | None = None,
 ) -> Method:
-    if not callable(method) and method not in METHODS:
-        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    check_method(method)
     if distortion not in (None, *DISTORTIONS):
         raise InputError(f"Unknown distortion {distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
     for option, value in (("gamma", gamma), ("alpha", alpha or 0)):
@@ -58,21 +64,60 @@ def choose_method(
     known = method if isinstance(method, str) else ""
     if alpha is not None and known not in ALPHAS:
         raise InputError(f"alpha is the strength of {', '.join(ALPHAS)}; other methods take gamma.")
+    if known == "avcd" and distortion not in (None, "removal"):
+        raise InputError("avcd takes no distortion: it silences attention, and has no branches that lack a stream.")
     strength = ALPHAS.get(known, 0.0) if alpha is None else alpha
     rules: dict[str, Rule] = {
         **RULES,
         "vcd-extended": partial(vcd_extended, alpha=strength),
         "vcd": partial(vcd, alpha=strength),
-        "avcd": RULES["base"],
     }
     return Method(
-        name=known or getattr(method, "__name__", "custom"),
-        rule=rules[method] if isinstance(method, str) else method,
+        name=method_name(method),
+        rule=rules.get(method) if isinstance(method, str) else method,
         gamma=float(gamma),
         distortion=distortion or ("noise" if known == "vcd" else "removal"),
         plausibility=PLAUSIBILITY.get(known, 0.0) if plausibility is None else plausibility,
-        avcd_alpha=strength if known == "avcd" else None,
+        alpha=strength if known in ALPHAS else None,
     )
+
+
+def check_method(method: object) -> None:
+    if not callable(method) and not (isinstance(method, str) and method in METHODS):
+        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+
+
+def check_all_used(method: Method, gamma: float, every_branch: bool = False) -> None:
+    """For one question. A table of several methods gives the same gamma to them all."""
+    if every_branch and not method.rule:
+        raise InputError(f"{method.name} has none of the four branches, so it takes no every_branch.")
+    if method.alpha is not None and gamma != GAMMA:
+        logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", method.name, method.alpha)
+
+
+def method_name(method: str | Rule) -> str:
+    """A partial function goes by its arguments too, as in vcd_extended(alpha=1)."""
+    if isinstance(method, partial) and not hasattr(method, "__name__"):
+        arguments = [*map(repr, method.args), *(f"{name}={value!r}" for name, value in method.keywords.items())]
+        return f"{method_name(method.func)}({', '.join(arguments)})"
+    return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
+
+
+def named_methods(methods: Any) -> dict[str, Any]:
+    """A mapping as it is, or some methods each under its own name. A number tells namesakes apart."""
+    if isinstance(methods, Mapping):
+        return dict(methods)
+    listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
+    # A function of the user's must not pass for the built-in method whose name it has.
+    named, uses = {}, Counter(METHODS)
+    for method in listed:
+        check_method(method)
+        name = method_name(method)
+        if not isinstance(method, str) and RULES.get(name) is not method:
+            uses[name] += 1
+            name += f" ({uses[name]})" * (uses[name] > 1)
+        named[name] = method
+    return named
 
 
 def answer_key(method: str, gamma: float) -> AnswerKey:
@@ -84,6 +129,7 @@ def check_question(question: object, max_new_tokens: object) -> None:
         raise InputError(f"The question must be some text, not {question!r}.")
     if len(question) > LONGEST_QUESTION:
         raise InputError(f"The question has {len(question):,} characters; the limit is {LONGEST_QUESTION:,}.")
+    check_unicode(question, "The question")
     if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
         raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r}.")
 

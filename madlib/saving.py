@@ -1,10 +1,12 @@
 """Writing files safely: never half written, and with text that stays text."""
 
+import csv
 import os
 import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -40,4 +42,6 @@ def spreadsheet_csv(table: "pd.DataFrame", **options: Any) -> str:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS) else value
 
     escaped = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(inert))
-    return escaped.rename(index=inert, columns=inert).to_csv(lineterminator="\n", **options)
+    write = partial(escaped.rename(index=inert, columns=inert).to_csv, lineterminator="\n", **options)
+    # Python quotes only the line ending that it writes, and a bare carriage return would split its row.
+    return write(quoting=csv.QUOTE_NONNUMERIC) if "\r" in (text := write()) else text

@@ -53,7 +53,14 @@ def write_music_avqa(folder):
 
     rows = [
         row(7, "00000001", ["Audio", "Counting"], "How many kazoos hum?", [], "two"),
-        row(8, "00000001", ["Visual", "Location"], "What is <LR> of the <Object>?", ["left", "kazoo"], "steel_drum"),
+        row(
+            8,
+            "00000001",
+            ["Visual", "Location"],
+            "What is <LR> of the <Object>?",
+            ["left", "slide_whistle"],
+            "steel_drum",
+        ),
         row(8, "esa00002", ["Audio-Visual", "Counting"], "How many ants march?", [], "more than ten"),
         row(9, "esa00002", ["Audio", "Counting"], "Withdrawn?", [], "one", deleted=1),
     ]

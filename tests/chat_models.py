@@ -163,7 +163,8 @@ class Qwen3Oracle(Oracle):
 class ChatOracle(Oracle):
     """A picture is a PIL image, or (all of a film's frames, their rate), from which the stock processor chooses."""
 
-    def __init__(self, name, space=""):
+    def __init__(self, name, space="", senses=(1, 1, 1)):
+        self.senses = senses
         self.processor = tf.AutoProcessor.from_pretrained(name)
         self.network = tf.AutoModelForMultimodalLM.from_pretrained(name, dtype=torch.float32)
         self.words = [space + word for word in self.words]

@@ -30,6 +30,7 @@ class Oracle:
     """Subclasses give `network`, `processor`, and `inputs(text, picture, sound)` for the stock forward."""
 
     words = ("both", "video", "audio")
+    senses = (1, 1, 1)  # 0 for a word that names a sense which the model lacks
 
     @torch.inference_mode()
     def next_logits(self, inputs, tokens):
@@ -45,6 +46,7 @@ class Oracle:
         """Weights, tokens, and logits [step, vocab] for each branch and fused."""
         word_ids = [self.processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in self.words]
         odds = np.exp(self.next_logits(self.inputs(ASSESS.format(question), picture, sound), [])[word_ids])
+        odds *= self.senses
         weights = dict(zip(("av", "v", "a"), (odds / odds.sum()).tolist(), strict=True))
         streams = {"av": (picture, sound), "v": (picture, None), "a": (None, sound), "t": (None, None)}
         branches = {name: self.inputs(question, *given) for name, given in streams.items()}

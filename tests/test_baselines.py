@@ -103,6 +103,7 @@ def assert_avcd_agrees(answer, eager, alpha):
         (expected, was_contrasted), z = eager.logits(answer.tokens[:count], alpha), step.logits["av"]
         allowed = z >= z.max() + math.log(0.2)
         np.testing.assert_allclose(step.logits["fused"], np.where(allowed, expected, -np.inf), atol=2e-4)
+        np.testing.assert_allclose(step.uncut_logits, expected, atol=2e-4)
         assert not was_contrasted or np.abs(expected - 4 * z).max() > 0.01
         contrasted.append(was_contrasted)
     return contrasted
@@ -143,6 +144,15 @@ def test_avcd_never_builds_an_attention_matrix(model, tmp_path):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         ask(model, path, method="avcd", max_new_tokens=1)
     assert rows * 64 < max(event.self_cpu_memory_usage for event in profile.events()) < rows**2
+
+
+def test_avcd_reports_no_coefficients_and_no_option_passes_unused(model, film, caplog):
+    answer = ask(model, film, method="avcd", gamma=1, max_new_tokens=1)
+    assert [answer.to_dict()[name] for name in ("coefficients", "gamma", "alpha")] == [None, None, 0.5]
+    assert "avcd takes no gamma" in caplog.text
+    for option in ({"distortion": "noise"}, {"every_branch": True}):
+        with pytest.raises(madlib.InputError, match=f"takes no {min(option)}"):
+            ask(model, film, method="avcd", **option)
 
 
 def test_avcd_is_refused_where_it_is_not_defined(folders, film):

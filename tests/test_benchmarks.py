@@ -2,53 +2,17 @@
 
 import json
 import shutil
-import string
 from collections import Counter
 
 import pytest
 from benchmark_files import write_omnibench
-from hypothesis import given
-from hypothesis import strategies as st
 
 from madlib import InputError
 from madlib.benchmarks import read_benchmark
-from madlib.benchmarks.parsing import parse_reply
-from madlib.benchmarks.question import YES_NO, split_options
+from madlib.benchmarks.question import split_options
 from madlib.demo.wordings import KINDS, wordings
 from madlib.demo.world import COLOURS, THINGS
 from madlib.options import LETTER_INSTRUCTION, PHRASE_INSTRUCTION, YES_NO_INSTRUCTION
-
-
-@pytest.mark.parametrize(
-    ("reply", "parsed"),
-    [
-        ("No, that is not correct.", "no"),
-        ("**YES**", "yes"),
-        ("\n> _no_.", "no"),
-        ('"Yes"\u2014a dog', "yes"),
-        *((text, None) for text in ("Not sure", "Piano", "Nobody", "Yesterday", "I think yes", "", "...", "No's")),
-    ],
-)
-def test_a_reply_is_read_by_its_leading_word(reply, parsed):
-    assert parse_reply(reply, YES_NO) == parsed
-
-
-@given(
-    st.text(string.punctuation.replace("'", "") + " \n"),
-    st.sampled_from(["yes", "no", "maybe"]),
-    st.sampled_from([str.upper, str.title, str]),
-    st.sampled_from(" .,!*)\n"),
-    st.text(),
-)
-def test_punctuation_case_and_later_words_do_not_matter(before, word, case, stop, rest):
-    assert parse_reply(before + case(word) + stop + rest, YES_NO) == (word if word in YES_NO else None)
-
-
-def test_letters_and_phrases():
-    assert [parse_reply(text, tuple("ABC")) for text in ("(b)", "C. Cello", "D", "Banjo")] == ["B", "C", None, None]
-    choices = ("more than ten", "steel", "steel_drum", "two")
-    replies = ["Steel drum, I think", "steel.", "2", "2.5", "More than 10", "more"]
-    assert [parse_reply(text, choices) for text in replies] == ["steel_drum", "steel", "two", None, choices[0], None]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +57,7 @@ def test_avhbench(data):
     assert Counter(question.group for question in default) == {"video-driven": 16, "audio-driven": 8}
     assert (default[0].video, default[0].label) == ("videos/00000.mp4", "yes")
     caption = next(question for question in every if question.group == "captioning")
-    assert (caption.choices, caption.max_tokens > 1, YES_NO_INSTRUCTION in caption.prompt) == ((), True, False)
+    assert (caption.form, caption.max_tokens > 1, YES_NO_INSTRUCTION in caption.prompt) == ("free", True, False)
 
 
 @pytest.mark.parametrize("name", ["video-mme", "worldsense"])
@@ -131,7 +95,7 @@ def test_music_avqa(data):
     found = read_benchmark("music-avqa", data / "music-avqa")
     found.check_media()
     assert [question.id for question in found.questions] == ["7", "8", "8#2"]
-    assert found.questions[1].prompt == "What is left of the kazoo?" + PHRASE_INSTRUCTION
+    assert found.questions[1].prompt == "What is left of the slide whistle?" + PHRASE_INSTRUCTION
     assert found.questions[1].choices == ("more than ten", "steel_drum", "two")
 
 

@@ -41,7 +41,7 @@ def test_a_still_image_with_sound(folders, tmp_path):
 def test_a_model_without_ears_is_exact_and_says_once_that_it_ignores_the_sound(folders, film, media, caplog):
     model = madlib.load(folders["sighted"])
     answer = ask(model, film)
-    assert_agrees(answer, ChatOracle(folders["sighted"], space=" ").mad(QUESTION, (FRAMES, 10)))
+    assert_agrees(answer, ChatOracle(folders["sighted"], " ", (1, 1, 0)).mad(QUESTION, (FRAMES, 10)))
     assert "no sound" in str(answer.given)
     ask(model, media / "h264.mp4")
     assert caplog.text.count("ignores the sound") == 1
@@ -71,8 +71,32 @@ def test_qwen3_omni_hears_a_long_sound_whole_and_says_when_it_lowers_the_picture
         ask(model, write_wav(tmp_path / "longer.wav", random_sound(70)))
 
 
+def test_a_run_leaves_out_the_sense_that_its_model_lacks_unless_an_older_release_began_it(
+    folders, film, tmp_path, caplog
+):
+    model, table = madlib.load(folders["sighted"]), tmp_path / "table.csv"
+    table.write_text(f"video,question,answer\n{film},Is it?,yes\n{film},What?,a dog\n")
+    run = madlib.record("table", table, model, tmp_path / "run")
+    for row, question in run.questions.iterrows():
+        live = model.ask(film, question["prompt"], max_new_tokens=question["max_tokens"])
+        assert (run.predict()["text"][row], *run.weights().loc[row, ["av", "v", "a"]]) == (live.text, *live.weights)
+    assert run.weights()["a"].tolist() == [0, 0]
+
+    described = tmp_path / "run" / "run.json"
+    described.write_text(described.read_text().replace('"missing_modality": "audio"', '"missing_modality": null'))
+    assert (madlib.record("table", table, model, tmp_path / "run").weights()["a"] > 0).all()
+    assert caplog.text.count("Record into a new folder") == 1
+
+
+def test_a_silent_clip_keeps_the_audio_weight_of_a_model_that_hears(folders, media):
+    assert ask(madlib.load(folders["sighted_and_hearing"]), media / "no_audio.mp4", max_new_tokens=1).weights.a > 0
+
+
 def test_a_model_without_eyes(folders, film):
-    assert_agrees(ask(madlib.load(folders["hearing"]), film), ChatOracle(folders["hearing"]).mad(QUESTION, None, SOUND))
+    assert_agrees(
+        ask(madlib.load(folders["hearing"]), film),
+        ChatOracle(folders["hearing"], senses=(1, 0, 1)).mad(QUESTION, None, SOUND),
+    )
 
 
 @pytest.mark.parametrize("name", ["hearing", "sighted_and_hearing"])
@@ -98,12 +122,12 @@ def test_real_smolvlm2_equals_stock_generate_and_the_oracle(tmp_path):
         pytest.skip(f"{SMOLVLM} cannot be downloaded")
     path, question = Scene("duck", "dog").write(tmp_path / "duck.mp4"), "Describe this video in one sentence."
     video = madlib.read_clip(path).frames([index / 8 for index in range(16)]), 8
-    model, oracle = madlib.load(SMOLVLM), ChatOracle(SMOLVLM, space=" ")
+    model, oracle = madlib.load(SMOLVLM), ChatOracle(SMOLVLM, " ", (1, 1, 0))
     inputs = oracle.inputs(question, video, None)
     with torch.inference_mode():
         expected = oracle.network.generate(**inputs, do_sample=False, max_new_tokens=24)
     base, mad = (ask(model, path, question, method=method, max_new_tokens=24) for method in ("base", "mad"))
     assert base.tokens == expected[0, inputs["input_ids"].shape[1] :].tolist()
     assert "duck" in base.text
-    assert "duck" in mad.text
+    assert ("duck" in mad.text, mad.finished, mad.weights.a) == (True, True, 0)
     assert mad.tokens[:1] == oracle.mad(question, video, steps=1)[1]

@@ -62,14 +62,23 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     (folder / "cmm").rename(folder / "CMM")
     (folder / "avhbench" / "videos" / "00001.mp4").write_text("not a film")
     madlib.record("cmm", folder / "CMM", model, tmp_path / "runs" / model.name / "cmm", limit=2)
-    madlib.record("cmm", folder / "CMM", "demo", tmp_path / "runs" / "another" / "cmm", limit=2)
-    parameters = ["-p", "gamma", "2", "-p", "vcd", "true"]
+    for name, limit in (("another", None), ("sampled", 2)):
+        madlib.record("cmm", folder / "CMM", "demo", tmp_path / "runs" / name / "cmm", limit=limit)
+    for mark in folder.glob("*/demo-world.txt"):  # they stand in for the real ones
+        mark.unlink()
+    clip = "benchmarks/avhbench/videos/00000.mp4"
+    Path("mine.csv").write_text(f"video,question,answer,notes\n{clip},Is it?,yes,\n{clip},What is it?,a dog,long\n")
+    parameters = ["-p", "gamma", "2", "-p", "vcd", "true", "-p", "table", "mine.csv"]
     assert main(["reproduce", *"01267", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
 
     said, figures = "".join(map(printed, sorted(Path("notebooks").iterdir()))), Path("figures", model.name)
     assert "WorldSense, so it is skipped" in said
     assert "4 questions of AVHBench failed" in said
     assert "no evidence" not in said
+    assert "The run of sampled on CMM has other questions (4 of these 24 and 0 more)" in said
+    assert ("longer answers, 1 of your 2 questions" in said, "Not used: notes." in said) == (True, True)
+    own = pd.read_csv(figures / "own_rule_own_clips.csv").query("group == 'overall'")
+    assert own.set_index("method")["n"].to_dict() == dict.fromkeys(["base", "mad", "single-stream", "my_rule"], 1)
     assert len(madlib.Run(tmp_path / "runs" / model.name / "modality").weights(4)) == 9
     scores = pd.read_csv(figures / "main_results.csv").query("source == 'measured' and group == 'overall'")
     assert set(scores["model"]) == {model.name, "another"}

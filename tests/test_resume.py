@@ -22,7 +22,9 @@ def asked(demo, monkeypatch):
     from madlib.runs.passes import _Passes
 
     prompts, stock = [], _Passes._candidates
-    monkeypatch.setattr(_Passes, "_candidates", lambda self, *args: prompts.append(args[1]) or stock(self, *args))
+    monkeypatch.setattr(
+        _Passes, "_candidates", lambda self, clip, row: prompts.append(row["prompt"]) or stock(self, clip, row)
+    )
     return prompts
 
 

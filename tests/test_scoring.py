@@ -30,6 +30,7 @@ def scored(capsys):
 
 def scorer(clips, seed=0):
     questions = pd.DataFrame({"clip": clips, "group": "g", "label": "yes", "choices": [YES_NO] * len(clips)})
+    questions = questions.assign(form="yes-no", prompt="Is it?")
     return Scorer(questions, BENCHMARKS["table"], seed=seed)
 
 

@@ -121,13 +121,15 @@ def _write_random_run(folder: Path) -> Path:
     for index in range(AVHBENCH_QUESTIONS):
         key = {"key": str(index), "id": str(index), "clip": str(int(index / QUESTIONS_A_CLIP))}
         asked = {"video": "a.mp4", "group": ["video-driven", "audio-driven"][index % 3 // 2], "prompt": QUESTIONS[0]}
-        questions.append(key | asked | {"label": "yes", "choices": ["yes", "no"], "max_tokens": 1, "fields": "{}"})
+        form = {"form": "yes-no", "choices": ["yes", "no"], "max_tokens": 1}
+        questions.append(key | asked | form | {"label": "yes", "fields": "{}"})
         tokens, logits = pool[index % len(pool)]
         texts = [("Yes", "No", f"word{token}")[token % 3] for token in tokens]
         branches = dict(zip(BRANCHES, logits + rng.normal(0, 0.1, logits.shape).astype(np.float32), strict=True))
         records.append(
             key | {"modality_logits": [list(rng.normal(size=3))], "tokens": tokens, "texts": texts} | branches
         )
-    store.describe(RecordOptions().settings("avhbench") | {"model": "random logits", "disclaimer": ""}, questions)
+    model = {"model": "random logits", "missing_modality": None, "disclaimer": ""}
+    store.describe(RecordOptions().settings("avhbench") | model, questions)
     store.append("logits", records)
     return folder

@@ -45,9 +45,8 @@ class Stock:
             self._inputs(branch)
 
     def assess(self) -> Weights:
-        return modality_weights(
-            self.logits("av", assessment_prompt(self._question))[self._adapter.modality_tokens].tolist()
-        )
+        word_logits = self.logits("av", assessment_prompt(self._question))[self._adapter.modality_tokens]
+        return modality_weights(word_logits.tolist(), self._adapter.missing_modality)
 
     @torch.inference_mode()
     def logits(self, branch: str, text: str | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """What there is to know about each benchmark: where it comes from, how it is read, and how it is scored."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from madlib.benchmarks import formats
@@ -22,6 +22,7 @@ class Benchmark:
     paper_groups: tuple[str, ...] = ()  # the default subset, and what "overall" covers; with none, every group
     mean_of_groups: bool = False  # "overall" is the mean of the groups' accuracies, not of the questions'
     metrics: tuple[str, ...] = ()  # beside accuracy
+    has_vocabulary: bool = False  # its short answers come from one list, which is that of its labels
     window: float | None = None
     avcd_alpha: float | None = None
     hub: str | None = None
@@ -80,6 +81,7 @@ BENCHMARKS = {
         ("json_update/avqa-test.json", "avqa-test.json"),
         formats.music_avqa_question,
         formats.music_avqa_rows,
+        has_vocabulary=True,
         terms="Its repository is under the GNU GPL 3.0.",
         manual_steps="From https://github.com/GeWu-Lab/MUSIC-AVQA, save data/json_update/avqa-test.json in {folder}. "
         "Follow that page's Google Drive link to the real and the synthetic videos, and unpack both there too.",
@@ -89,7 +91,9 @@ BENCHMARKS = {
 }
 
 
-def find_benchmark(name: str) -> Benchmark:
+def find_benchmark(name: str, in_demo_world: bool = False) -> Benchmark:
+    """A set of the demo world only shares a benchmark's format, so it must not go by its title."""
     if name not in BENCHMARKS:
         raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
-    return BENCHMARKS[name]
+    benchmark = BENCHMARKS[name]
+    return replace(benchmark, title=f"Demo {benchmark.title}") if in_demo_world else benchmark

@@ -11,9 +11,16 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from madlib.errors import InputError, first_line
+from madlib.errors import InputError, check_unicode, first_line
+
+MOST_BYTES = 200_000_000  # of a table or an annotation file, unpacked
 
 Row = dict[str, Any]
+Cells = tuple[int, dict[int, str]]  # a row's number in its file, and the cells that are not empty, by column
+
+
+class Unreadable(str):
+    """Why a cell has no value. It is refused only in a column that madlib uses."""
 
 
 class DataFolder:
@@ -57,7 +64,19 @@ class DataFolder:
         return files
 
 
+def check_size(path: Path, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"{path} holds more than {MOST_BYTES // 10**6} MB of text, which is the limit. Split it.")
+
+
+def as_text(value: Any) -> str:
+    if value is None or value != value:  # pandas writes an empty cell as NaN
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
 def read_text(path: Path) -> str:
+    check_size(path, path.stat().st_size)
     data = path.read_bytes()
     try:
         return data.decode(json.detect_encoding(data))
@@ -75,9 +94,17 @@ def read_json(path: Path) -> list[Any]:
             value, place = decoder.raw_decode(text, place)
         except json.JSONDecodeError as error:
             raise InputError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
+        except (RecursionError, ValueError) as error:
+            fault = "is nested too deeply" if isinstance(error, RecursionError) else "has a number that is too long"
+            raise InputError(f"{path}, line {text.count(chr(10), 0, place) + 1}: this JSON {fault}.") from None
         values.append(value)
         place = next(gap.finditer(text, place)).end()
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    if re.search(r"\\u[dD][89a-fA-F]", text):  # half of a character, perhaps with its other half
+        for number, row in enumerate(rows, 1):
+            with at_row(path, number):
+                check_unicode(json.dumps(row, ensure_ascii=False), "it")
+    return rows
 
 
 @contextmanager
@@ -87,5 +114,5 @@ def at_row(path: Path, number: int) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"{path}, row {number}: there is no {error}. Is this the right file?") from None
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path}, row {number}: {first_line(error)}.") from None

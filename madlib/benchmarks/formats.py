@@ -38,7 +38,7 @@ logger = logging.getLogger("madlib")
 
 
 def cmm_question(index: int, row: Row) -> Question:
-    video, audio = row["video_path"], row["audio_path"]
+    video, audio = (_text(row, key) if row[key] else "" for key in ("video_path", "audio_path"))
     if not video and not audio:
         raise InputError("it has neither a video_path nor an audio_path")
     group = CMM_GROUPS.get(row["sub_category"]) or _text(row, "sub_category")
@@ -68,7 +68,7 @@ def video_mme_question(index: int, row: Row) -> Question:
     question = Question(
         str(row["question_id"]),
         f"{row['videoID']}.mp4",
-        row["duration"],
+        _text(row, "duration"),
         _text(row, "question"),
         _text(row, "answer"),
         fields=row,
@@ -99,7 +99,12 @@ def omnibench_question(index: int, row: Row) -> Question:
 def worldsense_question(index: int, row: Row) -> Question:
     video = row["video_id"]
     question = Question(
-        f"{video}-{row['task']}", f"{video}.mp4", row["domain"], _text(row, "question"), row["answer"], fields=row
+        f"{video}-{row['task']}",
+        f"{video}.mp4",
+        _text(row, "domain"),
+        _text(row, "question"),
+        _text(row, "answer"),
+        fields=row,
     )
     return multiple_choice(question, split_options(row["candidates"]))
 
@@ -110,7 +115,7 @@ def music_avqa_question(index: int, row: Row) -> Question:
     if len(values) != len(slots):
         raise InputError(f"the question has {len(slots)} slots, and templ_values has {len(values)}")
     for slot, value in zip(slots, values, strict=True):
-        text = text.replace(slot, value, 1)
+        text = text.replace(slot, value.replace("_", " "), 1)
     video, fields = f"{row['video_id']}.mp4", {**row, "modality": modality}
     question = Question(str(row["question_id"]), video, f"{modality} {task}", text, _text(row, "anser"), fields=fields)
     return short_answer(question)
@@ -128,8 +133,10 @@ def worldsense_rows(path: Path) -> Iterator[Row]:
     with at_row(path, 1):
         [videos] = read_json(path)
         for key, video in videos.items():
-            about = {"video_id": key} | {name: video[name] for name in ("domain", "sub_category", "audio_class")}
-            yield from ({**about, "task": name, **task} for name, task in video.items() if re.match(r"task\d", name))
+            tasks = {name: task for name, task in video.items() if re.match(r"task\d", name)}
+            # The caption is for text-only models, and would be stored with every question.
+            about = {name: value for name, value in video.items() if name not in tasks and name != "video_caption"}
+            yield from ({**about, "video_id": key, "task": name, **task} for name, task in tasks.items())
 
 
 def omnibench_rows(path: Path) -> Iterator[Row]:
@@ -145,9 +152,13 @@ def omnibench_rows(path: Path) -> Iterator[Row]:
         yield row
 
 
-def scalar_fields(row: Row) -> str:
-    """What a run keeps of a row: JSON of its single values."""
-    return json.dumps({key: value for key, value in row.items() if isinstance(value, str | int | float | None)})
+def stored_fields(row: Row) -> str:
+    """What a run keeps of a row: JSON of its single values, and of its lists of them."""
+
+    def is_plain(value: object) -> bool:
+        return all(isinstance(each, str | int | float | None) for each in (value if type(value) is list else [value]))
+
+    return json.dumps({key: value for key, value in row.items() if is_plain(value)})
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from madlib.benchmarks.files import at_row
 from madlib.benchmarks.question import Question
-from madlib.benchmarks.sheets import Columns, read_rows
+from madlib.benchmarks.sheets import Columns, Sheet
 from madlib.errors import InputError
 from madlib.shipped import shipped_folder
 
@@ -23,7 +23,7 @@ def modality_questions(video_mme: list[Question], folder: Path) -> list[Question
     drawn = random.Random(SEED).sample(videos, min(VIDEOS, len(videos)))
     path = folder / FILE_NAME if (folder / FILE_NAME).is_file() else shipped_folder("data") / FILE_NAME
     counts, questions = Counter[str](), []
-    for number, row in read_rows(path, Columns({"kind": [], "question": []}, [("kind",), ("question",)])):
+    for number, row in Sheet(path, Columns({"kind": [], "question": []}, [("kind",), ("question",)])).rows:
         with at_row(path, number):
             if (kind := row["kind"].lower()) not in NEEDS:
                 raise InputError(f"the kind {kind!r} is not one of {', '.join(NEEDS)}")

@@ -5,15 +5,27 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from string import ascii_uppercase
 from typing import Any
+from warnings import catch_warnings
 
-from madlib.benchmarks.parsing import parse_reply, words
+from madlib.benchmarks.parsing import parse_reply
+from madlib.benchmarks.words import typed_words, words
 from madlib.errors import InputError
 from madlib.options import LETTER_INSTRUCTION, MAX_NEW_TOKENS, PHRASE_INSTRUCTION, YES_NO_INSTRUCTION
 
 YES_NO = ("yes", "no")
 PHRASE_TOKENS = 16
+
+
+class Form(StrEnum):
+    """What a question is asked for. The first two take one token, and are replayed; the others are generated."""
+
+    YES_NO = "yes-no"
+    LETTER = "letter"
+    SHORT_ANSWER = "short"
+    FREE_TEXT = "free"  # not scored
 
 
 @dataclass(frozen=True)
@@ -26,8 +38,9 @@ class Question:
     audio: str | None = None
     start: float | None = None
     end: float | None = None
-    choices: tuple[str, ...] = ()  # what a reply is parsed into; with none, it is not scored
-    max_tokens: int = 1  # one token is replayed from logits; more are generated for each method
+    form: Form = Form.FREE_TEXT
+    choices: tuple[str, ...] = ()  # every answer that it can have, if those are known
+    max_tokens: int = 1
     fields: dict[str, Any] = field(default_factory=dict)  # the rest of its row, for breakdowns and export
 
 
@@ -35,7 +48,8 @@ def yes_no(question: Question) -> Question:
     label = None if question.label is None else parse_reply(question.label, YES_NO)
     if label is None and question.label is not None:
         raise InputError(f"the answer {question.label!r} is neither yes nor no")
-    return replace(question, prompt=_instructed(question.prompt, YES_NO_INSTRUCTION), label=label, choices=YES_NO)
+    prompt = _instructed(question.prompt, YES_NO_INSTRUCTION)
+    return replace(question, prompt=prompt, label=label, form=Form.YES_NO, choices=YES_NO)
 
 
 def multiple_choice(question: Question, options: Sequence[str]) -> Question:
@@ -47,12 +61,22 @@ def multiple_choice(question: Question, options: Sequence[str]) -> Question:
     if label is None and question.label is not None:
         raise InputError(f"the answer {question.label!r} is not a letter from A to {letters[-1]}")
     lines = "".join(f"\n{letter}. {option}" for letter, option in zip(letters, options, strict=True))
-    return replace(question, prompt=question.prompt + lines + LETTER_INSTRUCTION, label=label, choices=letters)
+    prompt = question.prompt + lines + LETTER_INSTRUCTION
+    return replace(question, prompt=prompt, label=label, form=Form.LETTER, choices=letters)
+
+
+def options_in(prompt: str, letters: Sequence[str]) -> tuple[str, ...]:
+    """The options that `multiple_choice` wrote into a prompt."""
+    rest, options = prompt.removesuffix(LETTER_INSTRUCTION), []
+    for letter in reversed(letters):
+        rest, _, option = rest.rpartition(f"\n{letter}. ")
+        options.append(option)
+    return tuple(reversed(options))
 
 
 def short_answer(question: Question) -> Question:
-    """A word or a phrase. `with_vocabulary` gives it its choices, once every label is known."""
-    return replace(question, prompt=_instructed(question.prompt, PHRASE_INSTRUCTION), max_tokens=PHRASE_TOKENS)
+    prompt = _instructed(question.prompt, PHRASE_INSTRUCTION)
+    return replace(question, prompt=prompt, form=Form.SHORT_ANSWER, max_tokens=PHRASE_TOKENS)
 
 
 def free_text(question: Question) -> Question:
@@ -60,16 +84,11 @@ def free_text(question: Question) -> Question:
 
 
 def with_vocabulary(questions: list[Question]) -> list[Question]:
-    """Short answers are parsed into the labels that such questions have, each under its first spelling."""
-    short = [question for question in questions if question.max_tokens == PHRASE_TOKENS]
-    spellings = {words(question.label): question.label for question in reversed(short) if question.label}
+    """For a benchmark whose answers come from one list: each label, under its first spelling, becomes a choice."""
+    meanings = {label: words(label) for label in dict.fromkeys(question.label or "" for question in questions)}
+    spellings = {meaning: label for label, meaning in reversed(meanings.items())}
     choices = tuple(sorted(spellings.values()))
-    return [
-        replace(question, choices=choices, label=question.label and spellings[words(question.label)])
-        if question.max_tokens == PHRASE_TOKENS
-        else question
-        for question in questions
-    ]
+    return [replace(each, choices=choices, label=spellings[meanings[each.label or ""]]) for each in questions]
 
 
 def split_options(options: str | Sequence[Any]) -> list[str]:
@@ -82,14 +101,17 @@ def split_options(options: str | Sequence[Any]) -> list[str]:
 
 
 def letters_of(text: str, options: Sequence[str]) -> list[str]:
-    """The letters of the options that say this: exactly if any does, or else but for case and punctuation."""
-    lettered = dict(zip(ascii_uppercase, options, strict=False))
-    exact = [letter for letter, option in lettered.items() if option == text.strip()]
-    return exact or [letter for letter, option in lettered.items() if words(option) == words(text)]
+    """The letters of the options that say this most exactly."""
+    for spelling in str.strip, typed_words, words:
+        wanted = spelling(text)
+        found = [letter for letter, each in zip(ascii_uppercase, options, strict=False) if spelling(each) == wanted]
+        if wanted and found:
+            return found
+    return []
 
 
 def _split(text: str) -> Sequence[Any]:
-    with suppress(ValueError, SyntaxError):
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), catch_warnings(action="ignore"):
         if isinstance(printed := ast.literal_eval(text), list):
             return printed
     parts = [part for part in re.split(r"\n" if "\n" in text else r"\|", text) if part.strip()]

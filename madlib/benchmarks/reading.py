@@ -12,9 +12,10 @@ from madlib.benchmarks.files import DataFolder, at_row
 from madlib.benchmarks.modality import modality_questions
 from madlib.benchmarks.question import Question, with_vocabulary
 from madlib.benchmarks.table import read_table
-from madlib.errors import InputError
+from madlib.errors import InputError, check_unicode
 
 MISSING_SHOWN = 20
+DEMO_WORLD_MARK = "demo-world.txt"  # a file in each of the demo world's sets, whose scores are no benchmark's
 
 
 class AbsentBenchmark(InputError):
@@ -28,6 +29,12 @@ class QuestionSet:
     folder: Path
     files: dict[str, Path | None]  # by the names that the questions give; None for one that is missing
     other_groups: set[str]  # of the benchmark, which were not asked for
+    columns_note: str  # of a user's table: which columns were used, and which were not
+
+    @property
+    def in_demo_world(self) -> bool:
+        """A table of the user's beside the demo world's is still the user's."""
+        return self.name != "table" and (self.folder / DEMO_WORLD_MARK).exists()
 
     def check_media(self) -> None:
         if missing := [name for name, path in self.files.items() if path is None]:
@@ -44,10 +51,12 @@ def read_benchmark(name: str, data: str | os.PathLike[str], groups: Sequence[str
     if not path.exists():
         raise AbsentBenchmark(f"{data} does not exist.")
     folder = DataFolder(path if path.is_dir() else path.parent)
+    check_unicode(str(path.absolute()), "The path")
+    columns_note = ""
     if name == "table":
         if path.is_dir():
             raise InputError(f"{data} is a folder. Name the CSV, JSON Lines or xlsx file.")
-        questions = read_table(path)
+        questions, columns_note = read_table(path)
     elif name == "modality":
         questions = modality_questions(_read_annotations(BENCHMARKS["video-mme"], path, folder), folder.root)
     else:
@@ -55,11 +64,12 @@ def read_benchmark(name: str, data: str | os.PathLike[str], groups: Sequence[str
     if not questions:
         raise InputError(f"{data} has no questions.")
     groups_present = {question.group for question in questions}
-    questions = _in_groups(with_vocabulary(questions), groups, benchmark)
+    questions = _in_groups(with_vocabulary(questions) if benchmark.has_vocabulary else questions, groups, benchmark)
     folder = DataFolder(folder.root)  # anew, because reading OmniBench may have written its media out
     names = dict.fromkeys(name for question in questions for name in (question.video, question.audio) if name)
     files = {file: _beside(folder.root, file) if name == "table" else folder.media(file) for file in names}
-    return QuestionSet(name, questions, folder.root, files, groups_present - {question.group for question in questions})
+    other_groups = groups_present - {question.group for question in questions}
+    return QuestionSet(name, questions, folder.root, files, other_groups, columns_note)
 
 
 def _read_annotations(benchmark: Benchmark, path: Path, folder: DataFolder) -> list[Question]:
@@ -84,8 +94,8 @@ def _in_groups(questions: list[Question], groups: Sequence[str] | None, benchmar
     asked = [groups] if isinstance(groups, str) else groups
     if unknown := [group for group in asked or () if group not in (*present, "all")]:
         raise InputError(f"There is no group {unknown[0]!r}. Choose from {', '.join(present)}, or all.")
-    wanted = present if "all" in (asked or ()) else asked or benchmark.paper_groups or present
-    if not set(wanted) & set(present):
+    wanted = set(present if "all" in (asked or ()) else asked or benchmark.paper_groups or present)
+    if wanted.isdisjoint(present):
         raise InputError(f"None of the paper's groups is here. With --groups, choose from {', '.join(present)}.")
     return [question for question in questions if question.group in wanted]
 

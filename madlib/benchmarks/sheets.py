@@ -3,141 +3,141 @@
 import csv
 import io
 import re
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-from madlib.benchmarks.files import Row, at_row, read_json, read_text
-from madlib.errors import InputError, first_line
+from madlib.benchmarks.files import Cells, Row, Unreadable, as_text, at_row, check_size, read_json, read_text
+from madlib.errors import InputError
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
-
-Cells = tuple[int, list[str]]  # a row's number in the file, and its cells
+MOST_ROWS = 250_000
 
 
 class Columns:
     """Maps the ways in which people head a column to one name. Case, spaces and punctuation do not count."""
 
     def __init__(self, spellings: Mapping[str, Sequence[str]], required: Sequence[Sequence[str]]) -> None:
-        self._names = {_plain(spelling): name for name, more in spellings.items() for spelling in (name, *more)}
+        self.known = set(spellings)
+        self._names = {plain(spelling): name for name, more in spellings.items() for spelling in (name, *more)}
         self._required = required  # one column of each group
 
     def name(self, heading: str) -> str:
-        return self._names.get(_plain(heading), heading.strip())
+        if re.fullmatch(r"(?i)(option|choice|candidate)[ _-]s", heading):  # the one after R, and not the plural
+            return heading
+        return self._names.get(plain(heading), heading.strip())
 
     def missing(self, headings: Iterable[str]) -> list[str]:
         names = set(map(self.name, headings))
         return [group[0] for group in self._required if names.isdisjoint(group)]
 
-    def rename(self, headings: Sequence[str]) -> list[str]:
-        names = [self.name(heading) for heading in headings]
-        for name in set(self._names.values()):
-            if names.count(name) > 1:
-                twins = " and ".join(repr(h) for h, n in zip(headings, names, strict=True) if n == name)
+
+class Sheet:
+    """`rows` has every row that is not blank, with its number, and without its empty cells.
+
+    `headings` has each column's heading, by its name in the rows.
+    """
+
+    def __init__(self, path: Path, columns: Columns) -> None:
+        self._path, self._columns = path, columns
+        self.headings: dict[str, str] = {}
+        self.rows: list[tuple[int, Row]] = []
+        characters = 0  # counted, since xlsx stores a repeated text once
+        for number, row in self._read():
+            self.rows.append((number, row))
+            check_size(path, characters := characters + sum(map(len, row.values())))
+            if len(self.rows) > MOST_ROWS:
+                raise InputError(f"{path} has more than {MOST_ROWS:,} rows, which is the limit. Split it.")
+
+    def _read(self) -> Iterator[tuple[int, Row]]:
+        path, suffix = self._path, self._path.suffix.lower()
+        if suffix in (".xls", ".ods", ".numbers", ".parquet"):
+            raise InputError(f"{path} is not a kind of table that madlib reads. Save it as xlsx or CSV.")
+        if suffix in (".json", ".jsonl", ".ndjson"):
+            return self._json_rows()
+        if suffix in (".xlsx", ".xlsm"):
+            from madlib.benchmarks.xlsx import read_sheets
+
+            sheets = read_sheets(path)
+            titles = [title for title, rows in sheets.items() if self._has_header(rows)]
+            if len(titles) > 1:
+                raise InputError(f"{path} has questions on several sheets ({', '.join(titles)}). Keep one.")
+            return self._named_rows(sheets[titles[0]] if titles else chain(*sheets.values()), "Give it a heading")
+        text = read_text(path)
+        mark = next((mark for mark in DELIMITERS if self._has_header(_csv_rows(path, text, mark, strict=False))), ",")
+        return self._named_rows(_csv_rows(path, text, mark, strict=True), "Put quotes around text that has commas")
+
+    def _json_rows(self) -> Iterator[tuple[int, Row]]:
+        for number, row in enumerate(read_json(self._path), 1):
+            with at_row(self._path, number):
+                if not isinstance(row, dict):
+                    raise InputError("each row must be a JSON object")
+                values = (value if isinstance(value, list | dict) else as_text(value) for value in row.values())
+                named = {name: value for name, value in zip(self._names(row), values, strict=True) if value}
+            if named:
+                yield number, named
+
+    def _named_rows(self, rows: Iterable[Cells], remedy: str) -> Iterator[tuple[int, Row]]:
+        rows, lacking = iter(rows), self._columns.missing([])
+        for number, header in islice(rows, HEADER_SEARCH_ROWS):  # noqa: B007  # both are used after the loop
+            if not (lacking := min(lacking, self._columns.missing(header.values()), key=len)):
+                break
+        else:
+            raise InputError(f"{self._path} has no header row with a column named {' and '.join(map(repr, lacking))}.")
+        with at_row(self._path, number):
+            names, last = dict(zip(header, self._names(header.values()), strict=True)), max(header)
+        for number, cells in rows:
+            row = {names[column]: cell for column, cell in cells.items() if column in names}
+            if row and (beyond := max(cells)) > last:
+                fault = f"it has more cells than the header, such as {cells[beyond][:40]!r}"
+                raise InputError(f"{self._path}, row {number}: {fault}. {remedy}.")
+            if row and cells != header:  # files that were joined repeat their header
+                yield number, row
+
+    def _names(self, headings: Iterable[str]) -> list[str]:
+        named: dict[str, str] = {}
+        for heading in headings:
+            name = self._columns.name(heading)
+            if name in named and name in self._columns.known:
+                twins = f"{named[name]!r} and {heading!r}"
                 raise InputError(f"the columns {twins} could each be the {name}. Rename or remove one")
-        return names
+            named[f"{name} ({len(named) + 1})" if name in named else name] = heading
+        self.headings |= named
+        return list(named)
+
+    def _has_header(self, rows: Iterable[Cells]) -> bool:
+        with suppress(InputError):
+            return any(not self._columns.missing(cells.values()) for _, cells in islice(rows, HEADER_SEARCH_ROWS))
+        return False
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
-    """Every row that is not blank, without its empty cells."""
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".parquet"):
-        raise InputError(f"{path} is not a kind of table that madlib reads. Save it as xlsx or CSV.")
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return _json_rows(path, columns)
-    if suffix in (".xlsx", ".xlsm"):
-        sheets = {name: rows for name, rows in _sheets(path).items() if _header_place(rows, columns) is not None}
-        if len(sheets) > 1:
-            raise InputError(f"{path} has questions on several sheets ({', '.join(sheets)}). Keep one.")
-        return _named_rows(path, next(iter(sheets.values()), []), columns)
-    text = read_text(path)
-    openings = {mark: _split_lines(path, text, mark, HEADER_SEARCH_ROWS) for mark in DELIMITERS}
-    mark = next((mark for mark, rows in openings.items() if _header_place(rows, columns) is not None), ",")
-    return _named_rows(path, _split_lines(path, text, mark), columns)
+def cell(row: Row, name: str) -> str:
+    """The text in a column that madlib uses. It is empty if the row has none."""
+    value = row.get(name, "")
+    if isinstance(value, Unreadable):
+        raise InputError(value)
+    if not isinstance(value, str):
+        raise InputError(f"its {name} must be one piece of text, not {repr(value)[:60]}")
+    return value
 
 
-def _json_rows(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
-    for number, row in enumerate(read_json(path), 1):
-        with at_row(path, number):
-            if not isinstance(row, dict):
-                raise InputError("each row must be a JSON object")
-            values = [value if isinstance(value, list) else _as_text(value) for value in row.values()]
-            named = {name: value for name, value in zip(columns.rename(list(row)), values, strict=True) if value}
-        if named:
-            yield number, named
+@lru_cache(maxsize=2**12)
+def plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
 
 
-def _named_rows(path: Path, rows: list[Cells], columns: Columns) -> Iterator[tuple[int, Row]]:
-    if (place := _header_place(rows, columns)) is None:
-        lacking = min((columns.missing(cells) for _, cells in rows[:HEADER_SEARCH_ROWS]), key=len, default=None)
-        wanted = " and ".join(map(repr, lacking or columns.missing([])))
-        raise InputError(f"{path} has no header row with a column named {wanted}.")
-    with at_row(path, rows[place][0]):
-        names = columns.rename(header := rows[place][1])
-    width = max(index for index, name in enumerate(names) if name) + 1
-    for number, cells in rows[place + 1 :]:
-        if any(cells[width:]):
-            raise InputError(f"{path}, row {number}: it has more cells than the header. Put quotes around its text.")
-        if any(cells) and cells != header:  # files that were joined repeat their header
-            yield number, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
-
-
-def _header_place(rows: list[Cells], columns: Columns) -> int | None:
-    return next((i for i, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]) if not columns.missing(cells)), None)
-
-
-def _split_lines(path: Path, text: str, delimiter: str, most: int | None = None) -> list[Cells]:
-    """With `most`, a lenient look at the first rows. Without, an open quote is refused: it would swallow rows."""
+def _csv_rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Cells]:
+    """With `strict`, an open quote is refused: it would swallow rows."""
     lines = (line.replace("\r\n", "\n") for line in io.StringIO(text, newline=""))
     spaced = re.search(rf'{re.escape(delimiter)} +"', text) and delimiter != "\t"
-    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=bool(spaced), strict=not most), []
-    first = 1
+    reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=bool(spaced), strict=strict), 1
     try:
         for cells in reader:
-            rows.append((first, [cell.strip() for cell in cells]))
+            if filled := {column: text for column, text in enumerate(map(str.strip, cells)) if text}:
+                yield first, filled
             first = reader.line_num + 1
-            if len(rows) == most:
-                break
     except csv.Error as error:
-        if not most:
-            raise InputError(f"{path}, row {first}: a quote is open or out of place ({error}).") from None
-    return rows
-
-
-def _sheets(path: Path) -> dict[str, list[Cells]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(path, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise InputError(f"{path} is not a whole xlsx file: {first_line(error)}.") from None
-    for sheet in book.worksheets:
-        for area in list(sheet.merged_cells.ranges):
-            if area.min_col == area.max_col:  # one clip or group beside several questions
-                value = sheet.cell(area.min_row, area.min_col).value
-                sheet.unmerge_cells(str(area))
-                for row, column in area.cells:
-                    sheet.cell(row, column, value)
-    return {
-        sheet.title: [(number, [_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1)]
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-    }
-
-
-def _shown(cell: Any) -> str:
-    """A number formatted as 00000 keeps its leading zeros."""
-    text = _as_text(cell.value)
-    return text.zfill(len(cell.number_format)) if text.isdecimal() and set(cell.number_format) == {"0"} else text
-
-
-def _as_text(value: Any) -> str:
-    if value is None or value != value:  # pandas writes an empty cell as NaN
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
+        raise InputError(f"{path}, row {first}: a quote is open or out of place ({error}).") from None

@@ -10,6 +10,7 @@ from madlib.bench.results import SECTIONS
 from madlib.errors import InputError
 from madlib.fusion import GAMMA
 from madlib.options import answer_key, check_question, choose_method
+from madlib.text import printable
 
 LOAD_OPTIONS = ("device", "dtype", "device_map", "revision")
 
@@ -31,7 +32,7 @@ def ask(args: argparse.Namespace) -> None:
         args.question,
         **decoding,
         max_new_tokens=args.max_new_tokens,
-        stream=None if args.json else lambda piece: print(piece, end="", flush=True),
+        stream=None if args.json else lambda piece: print(printable(piece), end="", flush=True),
     )
     if args.json:
         print(json.dumps({**answer.to_dict(), "model": model.name}))
@@ -73,6 +74,7 @@ def record(args: argparse.Namespace) -> None:
 
     options = RecordOptions(**_given(args, *OPTIONS))
     recording = Recording(args.benchmark, args.data, args.model, args.out, options, _given(args, *LOAD_OPTIONS))
+    note(recording.found.columns_note)
     recording.complete()
     if recording.ranks > 1:
         note(f"Rank {recording.rank} has finished its share of {args.out}.")
@@ -109,7 +111,12 @@ def score(args: argparse.Namespace) -> None:
             if not run.scored.any():
                 return
         table, remarks = run.score(method, gamma, query, args.by), summary.caveats(run, method, gamma, query)
-        about = {"benchmark": run.settings["benchmark"], "model": run.settings["model"], "method": method}
+        about = {
+            "benchmark": run.settings["benchmark"],
+            "dataset": run.benchmark.title,
+            "model": run.settings["model"],
+            "method": method,
+        }
         about |= {"gamma": answer_key(method, gamma)[1]}
         heading = (
             f"Measured on {run.settings['model']}, for {run.benchmark.title}: {summary.setting(run, method, gamma)}"
@@ -119,7 +126,7 @@ def score(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(about | summary.as_json(table, comparison)))
     else:
-        print(summary.as_text(heading, table, comparison, args.against))
+        print(printable(summary.as_text(heading, table, comparison, args.against)))
     note("\n".join(remarks))
 
 
@@ -195,7 +202,7 @@ def demo_evaluate(args: argparse.Namespace) -> None:
 
 def note(text: str) -> None:
     if text:
-        print(text, file=sys.stderr)
+        print(printable(text), file=sys.stderr)
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from numpy.random import Generator
 
 from madlib.benchmarks.formats import AVHBENCH_GROUPS, CMM_GROUPS
 from madlib.benchmarks.modality import FILE_NAME, NEEDS
+from madlib.benchmarks.reading import DEMO_WORLD_MARK
 from madlib.demo.questions import Question, make_question, with_options, worded
 from madlib.demo.wordings import wordings
 from madlib.demo.world import COLOURS, THINGS, Scene, pick, random_scene
@@ -56,6 +57,7 @@ def write_benchmark(name: str, folder: Path, clips: int | None = None) -> None:
         rng = np.random.default_rng([*SEED, list(CLIPS).index(name)])
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
             list(pool.map(lambda clip: _write_clip(*clip), writers[name](draft, clips or CLIPS[name], rng)))
+        (draft / DEMO_WORLD_MARK).touch()
         draft.rename(folder)
 
 

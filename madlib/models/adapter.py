@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -92,8 +93,13 @@ class Adapter(ABC, Generic[Media]):
     def arrange(self, media: Media) -> PreparedClip:
         """Lay what `read` gave out as prompts. The network runs later, and only for the branches that are used."""
 
-    def prepare(self, clip: Clip, budget: int) -> PreparedClip:
-        return self.arrange(self.read(clip, budget))
+    def prepare(self, clip: Clip, budget: int, media: Media | None = None) -> PreparedClip:
+        """`read`, unless its result is given as `media`, and `arrange`."""
+        prepared = self.arrange(self.read(clip, budget) if media is None else media)
+        given = prepared.given
+        taken = {"video": given.frame_times, "audio": given.sound_seconds}
+        prepared.given = replace(given, notes=given.notes + tuple(v for k, v in clip.tracks.items() if taken[k]))
+        return prepared
 
     @property
     @abstractmethod
@@ -104,6 +110,18 @@ class Adapter(ABC, Generic[Media]):
     def modality_tokens(self) -> list[int]:
         """The tokens that begin the answers "both", "video" and "audio"."""
         return [self.tokenizer.encode(word, add_special_tokens=False)[0] for word in MODALITY_WORDS]
+
+    @property
+    def missing_modality(self) -> str | None:
+        """The one of MODALITY_WORDS that this model has no encoder for."""
+        return "video" if not self.sees else "audio" if not self.hears else None
+
+    def choice_tokens(self, choice: str) -> list[int]:
+        """Its one-token spellings, in any case and with a leading space or none. Failing those, its first token."""
+        cases = dict.fromkeys([choice.title(), choice.lower(), choice.upper()])
+        spelt = self.tokenizer([space + case for space in ("", " ") for case in cases], add_special_tokens=False)
+        whole = {tokens[0] for tokens in spelt["input_ids"] if len(tokens) == 1} - {self.tokenizer.unk_token_id}
+        return sorted(whole) or spelt["input_ids"][0][:1]
 
     def check_avcd(self) -> None:
         if not self.picture_marks:

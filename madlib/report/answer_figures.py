@@ -18,7 +18,7 @@ from madlib.extraction import MODALITY_WORDS
 from madlib.media import SAMPLE_RATE, Clip
 from madlib.media.sampling import evenly
 from madlib.report.style import BRANCH_LABELS, COLOURS, ONE_COLUMN, TWO_COLUMNS, paper_style
-from madlib.report.tables import printable
+from madlib.text import one_line, printable
 
 if TYPE_CHECKING:
     from madlib.model import Model
@@ -40,7 +40,7 @@ def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
         ax.set_axis_off()
     if answer.given.sound_seconds:
         _draw_sound(axes[-1], clip.sound())
-    figure.supxlabel(f"The model {Path(model.name).name} was given {answer.given}.")
+    figure.supxlabel(one_line(f"The model {Path(model.name).name} was given {answer.given}."))
     return figure
 
 
@@ -63,14 +63,16 @@ def plot_branches(model: "Model", answer: Answer, step: int = 0) -> Figure:
         raise InputError("This answer has no logits to draw. Ask with keep_logits=True.")
     favourites = [*np.argsort(-logits["fused"])[:FEWEST_TOKENS], *(values.argmax() for values in logits.values())]
     tokens = list(dict.fromkeys(map(int, favourites)))
-    labels = [printable(model.adapter.tokenizer.decode([token])).strip() or f"token {token}" for token in tokens]
+    labels = [one_line(model.adapter.tokenizer.decode([token])).strip() or f"token {token}" for token in tokens]
     size = (TWO_COLUMNS, 1.1 + 0.2 * len(tokens))
     figure, axes = plt.subplots(1, len(logits), figsize=size, sharex=True, sharey=True)
     for ax, (branch, values) in zip(axes, logits.items(), strict=True):
         bars = ax.barh(range(len(tokens)), softmax(values)[tokens], color=COLOURS[branch])
         ax.bar_label(bars, fmt="{:.2f}", padding=2)
         if branch == "fused":
-            ax.set_title(f"fused\n({answer.method})", fontweight="bold")
+            ax.set_title(f"fused\n({one_line(answer.method)})", fontweight="bold")
+        elif answer.coefficients is None:
+            ax.set_title(BRANCH_LABELS[branch])
         else:
             ax.set_title(f"{BRANCH_LABELS[branch]}\ncoefficient {getattr(answer.coefficients, branch):+.2f}")
         ax.set(xlim=(0, 1.3), ylim=(len(tokens) - 0.4, -0.6), xticks=[0, 0.5, 1], xlabel="Probability")
@@ -84,10 +86,10 @@ def plot_tokens(model: "Model", answers: Mapping[str, Answer]) -> Figure:
     """Each answer, token by token. Where it departs from plain decoding, the token that lost is shown above it."""
     cells, row = list[tuple[int, int, str, str | None, bool]](), 0
     for question, answer in answers.items():
-        cells.append((row, 0, textwrap.shorten(question, LINE_CHARACTERS), None, True))
+        cells.append((row, 0, textwrap.shorten(one_line(question), LINE_CHARACTERS), None, True))
         row, column = row + 2, 0
         for step in answer.steps:
-            text, plain = (printable(choice.text) for choice in (step.chosen, step.branches["av"]))
+            text, plain = (one_line(choice.text) for choice in (step.chosen, step.branches["av"]))
             departs = step.chosen.token != step.branches["av"].token
             if step.chosen.token in model.adapter.end_tokens and not departs:
                 break
@@ -123,4 +125,4 @@ def _draw_sound(ax: Axes, sound: np.ndarray) -> None:
 
 def _credit(figure: Figure, model: "Model", separator: str) -> None:
     caveat = model.disclaimer.replace(". ", f".{separator}")
-    figure.supxlabel(f"Measured on the model {Path(model.name).name}. {caveat}", color="0.35")
+    figure.supxlabel(printable(f"Measured on the model {Path(model.name).name}. {caveat}"), color="0.35")

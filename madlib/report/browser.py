@@ -74,7 +74,7 @@ class RunBrowser:
         run = self._run
         replies, correct = run.replies(method, gamma, 0, run.scored), np.zeros_like(run.scored)
         if run.scored.any():
-            correct[run.scored] = run.scorer.correct(replies.texts[run.scored].tolist())
+            correct[run.scored] = run.scorer.correct(replies.judged[run.scored].tolist())
         return correct, pd.notna(replies.errors)
 
     def _show(self, row: int | None) -> None:
@@ -94,7 +94,11 @@ class RunBrowser:
             given = f" The model was given {question['given']}." * bool(question["given"])
             self.question.value = media_html(clip, times.tolist(), clip.has_audio, f"{question['video']}.{given}")
         self.question.value = heading + self.question.value
-        self._mix(run.candidates(question["id"]), Weights(*run.weights().loc[row, list(Weights._fields)]))
+        if run.forced[row]:
+            candidates = run.letter_logits(question["id"]).reset_index(names="text")
+        else:
+            candidates = run.candidates(question["id"])
+        self._mix(candidates, Weights(*run.weights().loc[row, list(Weights._fields)]))
 
     def _mix(self, candidates: pd.DataFrame, weights: Weights) -> None:
         logits, texts = {branch: candidates[branch].to_numpy() for branch in BRANCHES}, candidates["text"].tolist()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from filelock import FileLock
 
 from madlib.benchmarks import AbsentBenchmark, find_benchmark
+from madlib.benchmarks.reading import DEMO_WORLD_MARK
 from madlib.demo import benchmarks as demo_world
 from madlib.errors import InputError
 from madlib.extraction import QUERIES
@@ -194,6 +195,7 @@ class Recorder:
             with FileLock(folder.with_name(f".{name}.lock")):
                 if not folder.exists():
                     demo_world.write_benchmark(name, folder)
+                (folder / DEMO_WORLD_MARK).touch()  # a set that 0.2 wrote lacks it
         return folder
 
     def _earlier_settings(self, need: Need | None) -> Settings:

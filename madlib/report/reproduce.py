@@ -16,6 +16,7 @@ from madlib.report.notebooks import Notebook, find_notebooks, from_here, typed_p
 from madlib.report.recorder import BASELINES, DEMO, Recorder, StudyOptions, asked_baselines
 from madlib.report.schedule import Schedule
 from madlib.runs.ranks import gather_on_rank_0, rank_and_ranks
+from madlib.text import printable
 
 MOST_KERNELS = 4
 
@@ -126,4 +127,4 @@ def _given(notebook: Notebook, values: dict[str, Any]) -> dict[str, Any]:
 
 def _say(text: str) -> None:
     if text:
-        print(text, file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)

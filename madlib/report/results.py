@@ -6,14 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from madlib.benchmarks import BENCHMARKS
+from madlib.benchmarks import find_benchmark
+from madlib.errors import InputError
 from madlib.fusion import GAMMA, Rule
-from madlib.report.tables import ABSENT, Table, fixed, plain_table, published_name
-from madlib.runs.run import Run
+from madlib.options import PLAUSIBILITY, check_method, named_methods
+from madlib.report.tables import ABSENT, PAPER_MODELS, Table, fixed, plain_table, published_name
+from madlib.runs.run import Run, Source
 from madlib.shipped import shipped_folder
+from madlib.text import printable
 
 MEASURED, PUBLISHED = "measured", "published"
-ROW, CELL = ["source", "model", "method"], ["benchmark", "group"]
+ROW, CELL = ["source", "model", "method"], ["benchmark", "group"]  # `benchmark` is a format; `dataset` says whose data
 SIGNIFICANCE = 0.05
 
 Runs = Mapping[str, Run]
@@ -25,48 +28,72 @@ def published(name: str) -> pd.DataFrame:
 
 
 def published_scores(benchmarks: Sequence[str], methods: Sequence[str], model: str | None = None) -> pd.DataFrame:
+    """`model` is the paper's name for one of its models, or its hub id. The default is both."""
+    titles = {
+        name: find_benchmark(name).title for name in ([benchmarks] if isinstance(benchmarks, str) else benchmarks)
+    }
+    names = list(named_methods(methods))
     table = published("accuracy").drop(columns="table")
-    table = table[table["benchmark"].isin(benchmarks) & table["method"].isin(methods)]
-    table = table if model is None else table[table["model"] == model]
-    return table.sort_values("method", key=lambda column: column.map(list(methods).index), kind="stable")
+    if model is not None:
+        if (model := published_name(model) or model) not in PAPER_MODELS.values():
+            raise InputError(f"The paper has no results for {model!r}. Its models are {' and '.join(PAPER_MODELS)}.")
+        table = table[table["model"] == model]
+    table = table[table["benchmark"].isin(titles) & table["method"].isin(names)]
+    table = table.assign(dataset=table["benchmark"].map(titles))
+    return table.sort_values("method", key=lambda column: column.map(names.index), kind="stable")
 
 
 def measured_scores(
-    model: str, runs: Runs, methods: Sequence[str] | Mapping[str, Rule | str], gamma: float = GAMMA
+    model: str, runs: Runs, methods: Sequence[str | Rule] | Mapping[str, Source], gamma: float = GAMMA
 ) -> pd.DataFrame:
-    """Of those methods that each run can give. A mapping names rules of your own."""
-    rules = methods if isinstance(methods, Mapping) else {name: name for name in methods}
+    """Of those methods that each run can give. A mapping gives them names of your own."""
     scores = [
-        labelled(run.score(rule, gamma), model, name, benchmark)
-        for name, rule in rules.items()
+        labelled(run.score(rule, gamma), model, name, benchmark, run.benchmark.title)
+        for name, rule in named_methods(methods).items()
         for benchmark, run in runs.items()
-        if run.has(rule, gamma)
+        if _can_score(run, name, rule, gamma)
     ]
-    return pd.concat(scores, ignore_index=True) if scores else pd.DataFrame(columns=[*ROW, *CELL, "accuracy"])
+    empty = pd.DataFrame(columns=[*ROW, *CELL, "dataset", "accuracy"])
+    return pd.concat(scores, ignore_index=True) if scores else empty
 
 
-def labelled(score: pd.DataFrame, model: str, method: str, benchmark: str) -> pd.DataFrame:
-    about = pd.DataFrame({"source": MEASURED, "model": model, "method": method, "benchmark": benchmark}, score.index)
-    return about.join(score).reset_index()[[*ROW, *CELL, *score.columns]]
+def labelled(score: pd.DataFrame, model: str, method: str, benchmark: str, dataset: str | None = None) -> pd.DataFrame:
+    about = {"source": MEASURED, "model": model, "method": method, "benchmark": benchmark, "dataset": dataset}
+    return pd.DataFrame(about, score.index).join(score).reset_index()[[*ROW, *CELL, "dataset", *score.columns]]
 
 
 def joined(*scores: pd.DataFrame) -> pd.DataFrame:
     table = pd.concat([part for part in scores if len(part)] or scores, ignore_index=True)
-    return table[[*ROW, *CELL, *table.columns.drop([*ROW, *CELL])]]
+    return with_datasets(table)[[*ROW, *CELL, "dataset", *table.columns.drop([*ROW, *CELL, "dataset"], "ignore")]]
+
+
+def with_datasets(scores: pd.DataFrame) -> pd.DataFrame:
+    """A row that names no dataset gets that of its source's other rows, or else its benchmark's title."""
+    keys = scores.reindex(columns=["source", "benchmark", "dataset"]).astype(object).fillna({"source": MEASURED})
+    stated = keys.dropna().groupby(["source", "benchmark"])["dataset"].first().to_dict()
+    titles = [
+        dataset if isinstance(dataset, str) else stated.get((source, name)) or find_benchmark(name).title
+        for source, name, dataset in keys.to_numpy()
+    ]
+    return scores.assign(dataset=titles)
 
 
 def accuracy_table(scores: pd.DataFrame, caption: str = "") -> Table:
-    """A row for each model and method, as in the paper's Table 1. Overall figures carry their interval."""
-    shown = scores[scores["group"] != "pooled"]
+    """A row for each model and method, as in the paper's Table 1. Overall figures carry their interval and n."""
+    shown = with_datasets(scores[scores["group"] != "pooled"])
     columns, rows = cell_order(shown), []
     for _, of_model in shown.groupby(ROW[:2], sort=False):
         for (source, model, method), of_method in of_model.groupby(ROW, sort=False):
             cells = {(row.benchmark, row.group): _accuracy_cell(row) for row in of_method.itertuples()}
-            overall = of_method[of_method["group"] == "overall"]
-            lost = f"{overall['failed'].sum():.0f} / {overall['unparsed'].sum():.0f}" if source == MEASURED else ABSENT
-            rows.append([source, model, method, *(cells.get(column, ABSENT) for column in columns), lost])
-    header = [("", name) for name in ROW] + [(BENCHMARKS[name].title, group) for name, group in columns]
-    cells = pd.DataFrame(rows, columns=pd.MultiIndex.from_tuples([*header, ("", "failed / unparsed")]))
+            overall, counts = of_method[of_method["group"] == "overall"], [ABSENT, ABSENT]
+            if source == MEASURED:
+                sizes = overall.set_index("benchmark")["n"].reindex(shown["benchmark"].unique())
+                lost = f"{overall['failed'].sum():.0f} / {overall['unparsed'].sum():.0f}"
+                counts = [", ".join(fixed(size, 0) for size in sizes), lost]
+            rows.append([source, model, method, *(cells.get(column, ABSENT) for column in columns), *counts])
+    titles = {name: _column_title(of_benchmark) for name, of_benchmark in shown.groupby("benchmark")}
+    header = [("", name) for name in ROW] + [(titles[name], group) for name, group in columns]
+    cells = pd.DataFrame(rows, columns=pd.MultiIndex.from_tuples([*header, ("", "n"), ("", "failed / unparsed")]))
     note = "Accuracy in percent, with 95% intervals over clips. Failed and unparsed answers count as wrong."
     paper = " Published rows are from the MAD paper." * bool((scores["source"] == PUBLISHED).any())
     return Table(scores, cells, f"{caption} {note}{paper}".strip(), len(ROW))
@@ -83,20 +110,21 @@ def gains(
     model: str, runs: Runs, methods: Sequence[str] | Mapping[str, Any], baseline: str, gamma: float = GAMMA
 ) -> pd.DataFrame:
     """Each method's overall gain over the baseline, on the same questions. One may be a Selection for each run."""
-    rows, rules = [], methods if isinstance(methods, Mapping) else {name: name for name in methods}
-    for (benchmark, run), (name, rule) in product(runs.items(), rules.items()):
-        has_rule = benchmark in rule if isinstance(rule, Mapping) else run.has(rule, gamma)
-        if name != baseline and has_rule and run.has(baseline, gamma):
+    check_method(baseline)
+    rows = []
+    for (benchmark, run), (name, rule) in product(runs.items(), named_methods(methods).items()):
+        has_rule = benchmark in rule if isinstance(rule, Mapping) else _can_score(run, name, rule, gamma)
+        if name != baseline and has_rule and _can_score(run, baseline, baseline, gamma):
             texts = rule[benchmark].texts if isinstance(rule, Mapping) else run.scored_texts(rule, gamma)
             gain = run.scorer.compare(texts, run.scored_texts(baseline, gamma)).loc[["overall"]]
-            rows.append(labelled(gain, model, name, benchmark).assign(baseline=baseline))
+            rows.append(labelled(gain, model, name, benchmark, run.benchmark.title).assign(baseline=baseline))
     return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame()
 
 
 def gains_table(table: pd.DataFrame) -> Table:
     cells = [
         {
-            "benchmark": BENCHMARKS[row.benchmark].title,
+            "benchmark": row.dataset,
             "method": row.method,
             "against": row.baseline,
             "points gained": _with_interval(row.difference, row.low, row.high, signed=True),
@@ -121,8 +149,8 @@ def verdicts(table: pd.DataFrame) -> str:
             )
         else:
             outcome = f"{'beats' if row.difference > 0 else 'loses to'} {row.baseline} {size}"
-        sentences.append(f"On {BENCHMARKS[row.benchmark].title}, {row.method} {outcome}.")
-    return "\n".join(sentences)
+        sentences.append(f"On {row.dataset}, {row.method} {outcome}.")
+    return printable("\n".join(sentences))
 
 
 def against_paper(scores: pd.DataFrame, paper_model: str | None) -> Table | None:
@@ -161,6 +189,24 @@ def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
         .rename(columns={branch: f"w_{branch}" for branch in columns[-3:]})
     )
     return plain_table(table, "The first of each kind, in the benchmark's order.", places=2, label_columns=7)
+
+
+def _can_score(run: Run, name: str, method: Source, gamma: float) -> bool:
+    """If not, it says why, unless the method is a baseline that is recorded only on request."""
+    if not isinstance(method, pd.Series):
+        check_method(method)
+    if run.has(method, gamma):
+        return True
+    if run.scored.any() and method not in list(PLAUSIBILITY):
+        cause = "is not recorded for" if isinstance(method, str) else "cannot be replayed on the longer answers of"
+        print(printable(f"{name} {cause} {run.benchmark.title}, so it is skipped."))
+    return False
+
+
+def _column_title(scores: pd.DataFrame) -> str:
+    """Measured rows may be of the demo world's set, and published ones of the real benchmark."""
+    sources = scores.groupby("dataset", sort=False)["source"].first()
+    return ", ".join(f"{dataset} ({source})" if len(sources) > 1 else dataset for dataset, source in sources.items())
 
 
 def _accuracy_cell(row: "pd.Series") -> str:

@@ -52,8 +52,12 @@ class Schedule:
             if tasks:
                 pending.append(need)
             state = _work_left(recording, tasks) if recording else self._without_data(need)
-            title = "the demo table" if need.benchmark == "table" and not need.table else None
-            lines.append(f"  {title or find_benchmark(need.benchmark).title}: {state}")
+            if need.benchmark == "table":
+                lines.append(f"  {'your' if need.table else 'the demo'} table: {state}")
+            else:
+                lines.append(f"  {find_benchmark(need.benchmark, recorder.in_demo_world).title}: {state}")
+            if recording and need.table:
+                lines.append(f"    {recording.found.columns_note}")
         if pending and not self.lacks_model:
             from madlib.models.loading import Loader
 

@@ -22,6 +22,7 @@ from madlib.runs.record import Recording
 from madlib.runs.run import Run
 from madlib.runs.summary import conditions
 from madlib.saving import model_folder
+from madlib.text import printable
 
 if TYPE_CHECKING:
     from madlib.model import Model
@@ -82,8 +83,10 @@ class Study:
         sentences += [
             f"And on {name}{conditions([run.conditions for run in runs])}." for name, runs in by_model.items()
         ]
-        if self.name == DEMO:
+        if self.name == DEMO and not by_model:
             sentences.append("It is no evidence about the paper's models.")
+        elif DEMO in (self.name, *by_model):
+            sentences.append("The demo model is no evidence about the paper's models.")
         return " ".join(sentences)
 
     @property
@@ -97,21 +100,40 @@ class Study:
             print("Measured results here come from the demo world's sets. They only share the benchmarks' formats.")
         return self._recorded(benchmark_needs(benchmarks, self._gamma, self._baselines))
 
-    def own_run(self, table: str) -> Run | None:
-        """A run of the user's table or, given none, of a small one about the demo world."""
+    def own_run(self, table: str, one_token: bool = False) -> Run | None:
+        """A run of the user's table or, given none, of a small one about the demo world.
+
+        With `one_token`, only the questions on which any rule can be replayed, if it has some to score.
+        """
         need = Need("table", gammas=(self._gamma,), table=table)
         if not self._recorder.data(need).exists() and not self._recorder.stored(need):
             raise InputError(f"{table} does not exist.")
-        return self._recorded([need]).get("table")
+        if (run := self._recorded([need]).get("table")) is None:
+            return None
+        longer = run.scored & (run.questions["max_tokens"] > 1).to_numpy()
+        if one_token and 0 < longer.sum() < run.scored.sum():
+            count = f"{longer.sum():,} of your {run.scored.sum():,} questions"
+            print(f"A rule cannot be replayed on the part with longer answers, {count}, so it is skipped.")
+            return run.one_token()
+        return run
 
     def other_models(self, runs: dict[str, Run]) -> dict[str, dict[str, Run]]:
-        """The finished runs that other models have in the run folder, on the same benchmarks."""
+        """The runs that other models have in the run folder, if they are finished and of the very same questions."""
         found: dict[str, dict[str, Run]] = {}
         for name, ours in runs.items():
+            wanted = _labelled_questions(ours)
             for described in sorted(self._recorder.all_runs.glob(f"*/{ours.folder.name}/run.json")):
                 run = self._recorder.opened(described.parent, name) if described.parent != ours.folder else None
-                if run and not run.unrecorded:
-                    found.setdefault(described.parents[1].name, {})[name] = self._runs[run.folder] = run
+                if not run:
+                    continue
+                model, theirs = described.parents[1].name, _labelled_questions(run)
+                if theirs == wanted and not run.unrecorded:
+                    run.benchmark = ours.benchmark  # an older run does not say whether it is of the demo world
+                    found.setdefault(model, {})[name] = self._runs[run.folder] = run
+                else:
+                    counts = f"{len(theirs & wanted):,} of these {len(wanted):,} and {len(theirs - wanted):,} more"
+                    cause = "is not finished" if run.unrecorded else f"has other questions ({counts})"
+                    print(f"The run of {model} on {ours.benchmark.title} {cause}, so it is skipped.")
         return found
 
     def save(self, result: Figure | Table | None, name: str, credit: str | None = None) -> Table | None:
@@ -146,6 +168,8 @@ class Study:
     def _run(self, need: Need) -> Run | None:
         recorder, title = self._recorder, find_benchmark(need.benchmark).title
         if recording := recorder.recording(need, _worth_retrying):
+            if need.table:
+                print(printable(recording.found.columns_note))
             self._complete(recording, need)
             lacking = f"Without the model, {title} cannot be recorded"
         elif self.in_demo_world:
@@ -173,6 +197,10 @@ class Study:
         except AbsentModel:
             if not self._recorder.earlier_runs():
                 raise
+
+
+def _labelled_questions(run: Run) -> set[tuple[str, str, str]]:
+    return set(run.questions.loc[run.scored, ["id", "prompt", "label"]].itertuples(index=False, name=None))
 
 
 def _worth_retrying(failure: Row) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 
 from madlib.saving import model_folder, replacing
+from madlib.text import one_line
 
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.875  # inches, in a CVPR paper
 CHARACTERS_AN_INCH = 22
@@ -33,9 +35,14 @@ METHOD_COLOURS = {
     "fitted": "#999933",
 }
 GAMMA_SIGN = "\N{GREEK SMALL LETTER GAMMA}"
+# For the scripts that STIX lacks, where the machine has them. DejaVu comes with matplotlib.
+OTHER_FONTS = (
+    *("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Nirmala UI", "Leelawadee UI"),
+)
 STYLE: Any = {
     **sns.axes_style("ticks"),
-    "font.family": "STIXGeneral",
+    "font.family": ["STIXGeneral", *(name for name in OTHER_FONTS if name in get_font_names())],
     "mathtext.fontset": "stix",
     "text.parse_math": False,  # a dollar sign in a question is not a formula
     "font.size": 8,
@@ -75,7 +82,7 @@ def paper_style() -> Iterator[None]:
 def save_figure(figure: Figure, folder: str | Path, model_name: str, name: str, credit: str = "") -> None:
     """Write `folder`/<model>/`name` as PDF, SVG and PNG, the same bytes every time. `credit` goes under it."""
     if credit and not figure.get_supxlabel():
-        lines = textwrap.wrap(credit, round(CHARACTERS_AN_INCH * figure.get_figwidth()))
+        lines = textwrap.wrap(one_line(credit), round(CHARACTERS_AN_INCH * figure.get_figwidth()))
         figure.supxlabel("\n".join(lines), color="0.35")
         figure.set_figheight(figure.get_figheight() + LINE_INCHES * (len(lines) - 1))
     for _ in range(2):  # axes of a fixed shape settle only on the second pass

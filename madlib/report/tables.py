@@ -1,37 +1,22 @@
 """Tables for a notebook and for a paper: one object shows as HTML, and saves as booktabs LaTeX and CSV."""
 
 import html
-import unicodedata
 from dataclasses import dataclass, replace
 from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
 import pandas as pd
 
+from madlib.report.latex import latex_text
 from madlib.saving import replacing, spreadsheet_csv
+from madlib.text import printable
 
 PAPER_MODELS = {"Qwen2.5-Omni-7B": "Qwen2.5-Omni-7B", "VideoLLaMA2.1-7B-AV": "VideoLLaMA2-AV"}
-LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {
-        "\N{GREEK SMALL LETTER GAMMA}": r"$\gamma$",
-        "\N{MINUS SIGN}": "$-$",
-        "\N{EN DASH}": "--",
-        "\N{NO-BREAK SPACE}": "~",
-    }
-)
 ABSENT = "\N{EN DASH}"
 
 
 def published_name(model_name: str) -> str | None:
     return PAPER_MODELS.get(Path(model_name).name)
-
-
-def printable(text: str) -> str:
-    """A control character in a model's answer would make a LaTeX or SVG file invalid."""
-    return "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
 
 
 def fixed(value: float, places: int = 1, signed: bool = False) -> str:
@@ -66,14 +51,21 @@ class Table:
                 (run.iloc[0], run.index[0] + 1, len(run)) for _, run in upper.groupby((upper != upper.shift()).cumsum())
             ]
             header = [
-                " & ".join(rf"\multicolumn{{{count}}}{{c}}{{{_latex(text)}}}" for text, _, count in spans) + r" \\",
+                " & ".join(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(text)}}}" for text, _, count in spans) + r" \\",
                 " ".join(rf"\cmidrule(lr){{{first}-{first + count - 1}}}" for text, first, count in spans if text),
             ]
-        rows = [" & ".join(map(_latex, row)) + r" \\" for row in [columns.get_level_values(-1), *self.cells.to_numpy()]]
+        rows = [
+            " & ".join(map(latex_text, row)) + r" \\" for row in [columns.get_level_values(-1), *self.cells.to_numpy()]
+        ]
         alignment = "l" * self.label_columns + "r" * (len(columns) - self.label_columns)
         kind = "table*" if len(columns) > 5 else "table"
         lines = [
-            *[rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{_latex(self.caption)}}}", rf"\label{{tab:{label}}}"],
+            *[
+                rf"\begin{{{kind}}}",
+                r"\centering",
+                rf"\caption{{{latex_text(self.caption)}}}",
+                rf"\label{{tab:{label}}}",
+            ],
             *[r"\begin{adjustbox}{max width=\linewidth}", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *header],
             *[
                 rows[0],
@@ -95,13 +87,9 @@ class Table:
         )
 
     def __repr__(self) -> str:
-        return f"{self.cells.to_string(index=False)}\n{self.caption}"
+        return printable(f"{self.cells.to_string(index=False)}\n{self.caption}")
 
 
 def plain_table(numbers: pd.DataFrame, caption: str, places: int = 1, label_columns: int = 1) -> Table:
     cells = numbers.map(lambda value: fixed(value, places) if isinstance(value, float) else str(value))
     return Table(numbers, cells, caption, label_columns)
-
-
-def _latex(text: object) -> str:
-    return printable(str(text)).translate(LATEX)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,8 +31,9 @@ class FileDigests:
 
     def __init__(self, memory: Path) -> None:
         self._memory, self._known = memory, dict[str, str]()
-        with suppress(FileNotFoundError, TypeError, ValueError):  # it is only a cache
-            self._known |= json.loads(memory.read_bytes())
+        with suppress(FileNotFoundError, AttributeError, ValueError, RecursionError):  # it is only a cache
+            stored = json.loads(memory.read_bytes())
+            self._known = {stamp: value for stamp, value in stored.items() if re.fullmatch("[0-9a-f]{64}", str(value))}
 
     def of_files(self, paths: Iterable[Path]) -> dict[Path, str]:
         """Without those that cannot be read."""

@@ -1,22 +1,36 @@
 """Reading run format 1, whose records belong to a question by its id and clip, as the present format."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
+from madlib.benchmarks.question import PHRASE_TOKENS, YES_NO, Form
 from madlib.runs.digests import question_key
 from madlib.runs.parts import SCHEMAS, Damaged, open_parquet
 
-NEW_COLUMNS = ("key", "bad_input")
+NEW_COLUMNS = ("key", "bad_input", "choice_logits")
+# How its questions were asked. A run keeps these for good, so that all its answers can be compared.
+PROTOCOL = {"forced_choice": False, "missing_modality": None}
 
 Keys = Mapping[tuple[str, str], str]
 
 
-def upgraded_questions(table: pa.Table) -> pa.Table:
-    keys = [question_key(row) for row in table.select(["clip", "prompt", "max_tokens"]).to_pylist()]
-    return _with_new_columns("questions", table, keys)
+def upgraded_questions(table: pa.Table, benchmark: str) -> pa.Table:
+    choices = table["choices"].combine_chunks()
+    rows = table.drop_columns("choices").to_pylist()
+    for place, row in enumerate(rows):
+        if row["max_tokens"] == PHRASE_TOKENS and benchmark == "table":
+            # Its choices were all the table's answers, and its label the first that looked alike, as C does C#.
+            row |= {"form": Form.SHORT_ANSWER, "choices": [], "label": json.loads(row["fields"]).get("answer")}
+        else:
+            row["choices"] = choices[place].as_py()
+            row["form"] = _form(row)
+        row["key"] = question_key(row)
+    return pa.Table.from_pylist(rows, SCHEMAS["questions"])
 
 
 def keys_by_id_and_clip(questions: pa.Table) -> Keys:
@@ -25,7 +39,12 @@ def keys_by_id_and_clip(questions: pa.Table) -> Keys:
 
 def upgraded_records(kind: str, table: pa.Table, keys: Keys) -> pa.Table:
     """A record whose question is gone is kept, under a key that no question has: what was asked is unknown."""
-    return _with_new_columns(kind, table, [keys.get(pair, f"unknown {pair}") for pair in _ids_and_clips(table)])
+    found = [keys.get(pair, f"unknown {pair}") for pair in _ids_and_clips(table)]
+    columns = {
+        field.name: pa.nulls(len(table), field.type) if field.name in NEW_COLUMNS else table[field.name]
+        for field in SCHEMAS[kind]
+    }
+    return pa.table(columns | {"key": pa.array(found, pa.string())}, SCHEMAS[kind])
 
 
 def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
@@ -38,12 +57,12 @@ def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
             yield upgraded_records(kind, file.read_row_group(group), keys)
 
 
-def _with_new_columns(kind: str, table: pa.Table, keys: list[str]) -> pa.Table:
-    columns = {
-        field.name: pa.nulls(len(table), field.type) if field.name in NEW_COLUMNS else table[field.name]
-        for field in SCHEMAS[kind]
-    }
-    return pa.table(columns | {"key": pa.array(keys, pa.string())}, SCHEMAS[kind])
+def _form(question: dict[str, Any]) -> Form:
+    if question["max_tokens"] == PHRASE_TOKENS:
+        return Form.SHORT_ANSWER
+    if not question["choices"]:
+        return Form.FREE_TEXT
+    return Form.YES_NO if tuple(question["choices"]) == YES_NO else Form.LETTER
 
 
 def _ids_and_clips(table: pa.Table) -> Iterator[tuple[str, str]]:

@@ -19,7 +19,7 @@ _EVERY_RECORD = [("key", _TEXT), ("id", _TEXT), ("clip", _TEXT), ("error", _TEXT
 SCHEMAS = {
     "questions": pa.schema(
         [
-            *((name, _TEXT) for name in ("id", "video", "audio", "group", "prompt", "label")),
+            *((name, _TEXT) for name in ("id", "video", "audio", "group", "prompt", "label", "form")),
             *[("choices", pa.list_(_TEXT)), ("max_tokens", pa.int32()), ("start", pa.float64()), ("end", pa.float64())],
             *((name, _TEXT) for name in ("clip", "video_file", "audio_file", "fields", "key")),
         ]
@@ -30,10 +30,15 @@ SCHEMAS = {
             *[("given", _TEXT), ("modality_logits", pa.list_(_LOGITS)), ("tokens", _TOKENS)],
             ("texts", pa.list_(_TEXT)),
             *((branch, _LOGITS) for branch in BRANCHES),
+            ("choice_logits", pa.list_(_LOGITS)),
         ]
     ),
     "answers": pa.schema(
-        [*_EVERY_RECORD, ("method", _TEXT), ("gamma", pa.float64()), ("tokens", _TOKENS), ("text", _TEXT)]
+        [
+            *_EVERY_RECORD,
+            *[("method", _TEXT), ("gamma", pa.float64()), ("tokens", _TOKENS), ("text", _TEXT)],
+            ("choice_logits", _LOGITS),
+        ]
     ),
 }
 CHECKSUM_DIGITS = 16

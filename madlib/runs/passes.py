@@ -14,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from madlib.benchmarks.files import Row
+from madlib.benchmarks.question import Form
 from madlib.decoding import assess, check_finite, fused_branches
 from madlib.distortion import BRANCHES
 from madlib.errors import InputError, OutOfMemory
@@ -56,11 +57,11 @@ def run_tasks(
             mininterval=1,
         ) as bar,
     ):
-        for (_, clip_tasks), read in zip(jobs, reads, strict=True):
+        for job, read in zip(jobs, reads, strict=True):
             started = perf_counter()
             wait([read])
             waited += perf_counter() - started
-            records = passes.record_clip(clip_tasks, read)
+            records = passes.record_clip(job, read)
             for kind, rows in records.items():
                 store.append(kind, rows)
             for row in (row for rows in records.values() for row in rows if row.get("error")):
@@ -68,7 +69,7 @@ def run_tasks(
                     bar.clear()
                     logger.warning("Question %s failed: %s", row["id"], row["error"])
                 bar.set_postfix(failed=failures, refresh=False)
-            bar.update(len(clip_tasks))
+            bar.update(len(job[1]))
     return waited
 
 
@@ -76,6 +77,7 @@ class _Passes:
     def __init__(self, model: Model, settings: dict[str, Any]) -> None:
         self._model, self._adapter, self._settings = model, model.adapter, settings
         self._texts: dict[int, str] = {}
+        self._choice_tokens = cache(model.adapter.choice_tokens)
 
     def jobs(self, tasks: list[Task]) -> tuple[list[Job], list[Row]]:
         """Questions grouped by clip, and the records of those too long to ask. Each clip is fitted as `ask` fits it."""
@@ -96,13 +98,15 @@ class _Passes:
         clip = decoder.open(ClipSource.find(video, audio, start, end, self._settings["reader"]))
         return clip, self._adapter.read(clip, budget)
 
-    def record_clip(self, tasks: list[Task], read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
+    def record_clip(self, job: Job, read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
+        budget, tasks = job
+
         @cache
         def prepared() -> PreparedClip:
             try:
                 clip, media = read.result()
                 self._model.check_senses(clip)
-                return self._adapter.arrange(media)
+                return self._adapter.prepare(clip, budget, media)
             except InputError as error:
                 raise BadInput(error) from None
 
@@ -111,21 +115,23 @@ class _Passes:
             # The first wording has a forward to itself, as in `ask`, so that both round alike.
             return assess(self._adapter, prepared(), prompt, self._settings["queries"][:1])[0]
 
-        def branch_logits(prompt: str) -> Row:
+        def branch_logits(question: Row) -> Row:
+            prompt = question["prompt"]
             word_logits, others = [assessed(prompt)], self._settings["queries"][1:]
             if others:
                 word_logits += assess(self._adapter, prepared(), prompt, others)
-            return {"given": str(prepared().given), "modality_logits": word_logits} | self._candidates(
-                prepared(), prompt
-            )
+            candidates = self._candidates(prepared(), question)
+            return {"given": str(prepared().given), "modality_logits": word_logits} | candidates
 
         def generated(question: Row, name: str, gamma: float | None) -> Row:
             distortion = self._settings["distortion"] if name in RULES else None
             alpha = self._settings["alphas"].get(name)
             method = choose_method(name, GAMMA if gamma is None else gamma, distortion, alpha=alpha)
-            weights = modality_weights(assessed(question["prompt"]))
-            answer = self._model.answer(prepared(), question["prompt"], weights, method, question["max_tokens"])
-            return {"tokens": answer.tokens, "text": answer.text}
+            prompt, length = question["prompt"], question["max_tokens"]
+            weights = modality_weights(assessed(prompt), self._settings["missing_modality"])
+            answer = self._model.answer(prepared(), prompt, weights, method, length, keep_logits=length == 1)
+            choice_logits = self._choice_logits(answer.steps[0].uncut_logits, question)
+            return {"tokens": answer.tokens, "text": answer.text, "choice_logits": choice_logits}
 
         def attempt(question: Row, work: Callable[[], Row]) -> Row:
             try:
@@ -140,7 +146,7 @@ class _Passes:
         for task in tasks:
             question = task.question
             if task.needs_logits:
-                logits.append(attempt(question, partial(branch_logits, question["prompt"])))
+                logits.append(attempt(question, partial(branch_logits, question)))
                 if logits[-1].get("error"):
                     continue
             for method, gamma in task.answers:
@@ -149,15 +155,21 @@ class _Passes:
         prepared.cache_clear()
         return {"logits": logits, "answers": answers}
 
-    def _candidates(self, clip: PreparedClip, prompt: str) -> Row:
+    def _candidates(self, clip: PreparedClip, question: Row) -> Row:
         prompts = clip.distorted(self._settings["distortion"])
-        by_branch = next(fused_branches(self._adapter, prompts, prompt, Coefficients(1, 1, 1, 1)))
+        by_branch = next(fused_branches(self._adapter, prompts, question["prompt"], Coefficients(1, 1, 1, 1)))
         logits = torch.stack([by_branch[branch] for branch in BRANCHES]).cpu().numpy()
         check_finite(bool(np.isfinite(logits).all()))
         tokens = candidate_tokens(logits).tolist()
         self._texts |= {token: self._adapter.text([token]) for token in tokens if token not in self._texts}
         texts = [self._texts[token] for token in tokens]
-        return {"tokens": tokens, "texts": texts, **dict(zip(BRANCHES, logits[:, tokens], strict=True))}
+        branches = dict(zip(BRANCHES, logits[:, tokens], strict=True))
+        return {"tokens": tokens, "texts": texts, **branches, "choice_logits": self._choice_logits(logits, question)}
+
+    def _choice_logits(self, logits: Any, question: Row) -> list[Any]:
+        """[..., vocab] gives [choice, ...]: the logsumexp over each choice's spellings, for a one-token answer."""
+        choices = question["choices"] if question["form"] in (Form.YES_NO, Form.LETTER) else ()
+        return [np.logaddexp.reduce(logits[..., self._choice_tokens(choice)], axis=-1).tolist() for choice in choices]
 
 
 def _key(question: Row) -> Row:

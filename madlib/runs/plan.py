@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from madlib.benchmarks import QuestionSet
 from madlib.benchmarks.files import Row
-from madlib.benchmarks.formats import scalar_fields
+from madlib.benchmarks.formats import stored_fields
 from madlib.fusion import RULES
 from madlib.options import AnswerKey
 from madlib.runs.digests import digest, question_key
@@ -35,7 +35,7 @@ def question_rows(found: QuestionSet, window: float | None, store: Store) -> lis
         files = {key: found.files[name] or found.folder / name for key, name in names.items()}
         end = question.end if window is None else min(question.end or math.inf, (question.start or 0) + window)
         paths = {"audio_file": None} | {key: str(file.absolute()) for key, file in files.items()}
-        row = vars(question) | paths | {"end": end, "fields": scalar_fields(question.fields)}
+        row = vars(question) | paths | {"end": end, "fields": stored_fields(question.fields)}
         row["has_media"] = all(file in contents for file in files.values())
         row["clip"] = digest(
             [contents.get(files[key], names[key]) for key in names], float(question.start or 0), end and float(end)

@@ -10,10 +10,11 @@ import pandas as pd
 from madlib.benchmarks import BENCHMARKS
 from madlib.benchmarks.files import at_row, read_json
 from madlib.errors import InputError
-from madlib.runs.scoring import Scorer, is_scored
+from madlib.runs.replies import ERROR_MARK, is_scored, text_and_error
+from madlib.runs.scoring import Scorer
 from madlib.saving import replacing, spreadsheet_csv
+from madlib.text import printable
 
-ERROR_MARK = "ERROR:"
 REPLY_KEYS = {"cmm": "pred", "avhbench": "prediction"}
 
 
@@ -29,16 +30,13 @@ class Predictions:
         assert self.benchmark.question
         for index, row in enumerate(rows):
             with at_row(path, index + 1):
-                reply = row[REPLY_KEYS[name]]
-                if not isinstance(reply, str | None):
-                    raise InputError(f"the reply must be text, not {reply!r}")
+                text, _ = text_and_error(row[REPLY_KEYS[name]], "the reply")
                 if name == "avhbench":
                     row = row | {"text": row["question"], "label": row["ground_truth"]}
                 else:
                     row = {"audio_path": None} | row | {"video_path": row.get("video_path") or str(index)}
                 question = self.benchmark.question(index, row)
-            failed = reply is None or reply.lstrip().startswith(ERROR_MARK)
-            judged.append(vars(question) | {"clip": question.video, "text": None if failed else reply})
+            judged.append(vars(question) | {"clip": question.video, "text": text})
         table = pd.DataFrame(judged, dtype=object)
         self._questions = table[is_scored(table)]
 
@@ -57,7 +55,7 @@ def export(path: Path, benchmark: str, replies: pd.DataFrame, fields: list[dict[
         contents = _workbook(replies)
     else:
         rows = _json_rows(benchmark, replies, fields)
-        as_lines = benchmark == "cmm" or (suffix == ".jsonl" and benchmark != "avhbench")
+        as_lines = suffix == ".jsonl" or benchmark == "cmm"  # the paper's code writes CMM's lines to a .json
         parts = [json.dumps(row) for row in rows] if as_lines else [json.dumps(rows, indent=2)]
         contents = "".join(f"{part}\n" for part in parts).encode()
     with replacing(path) as file:
@@ -80,14 +78,13 @@ def _json_rows(benchmark: str, replies: pd.DataFrame, fields: list[dict[str, Any
 
 def _workbook(table: pd.DataFrame) -> bytes:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     book, contents = Workbook(), io.BytesIO()
     values = table.astype(object).where(table.notna(), None).to_numpy().tolist()
     for row, items in enumerate([list(table.columns), *values], 1):
         for column, item in enumerate(items, 1):
             is_text = isinstance(item, str)
-            cell = book.active.cell(row, column, ILLEGAL_CHARACTERS_RE.sub("\ufffd", item) if is_text else item)
+            cell = book.active.cell(row, column, printable(item) if is_text else item)
             if is_text:
                 cell.data_type = "s"  # openpyxl takes text that starts with = for a formula
     book.save(contents)

@@ -1,5 +1,6 @@
 """`madlib.record`: check the data, see what the run lacks, and only then load the model."""
 
+import logging
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
 
 LIBRARIES = ("torch", "transformers", "torchvision", "tokenizers", "av", "soxr", "pillow", "numpy")
 OPTIONS = tuple(field.name for field in fields(RecordOptions))
+OLD_WEIGHTS = (
+    "%s was begun by madlib 0.2, whose weights include the %s that this model cannot take. It goes on that way, so "
+    "that its answers can be compared. Record into a new folder to get the weights that `ask` uses."
+)
+
+logger = logging.getLogger("madlib")
 
 
 def record(benchmark: str, data: PathLike, model: "PathLike | Model", out: PathLike, **options: Any) -> Run:
@@ -37,6 +44,8 @@ def record(benchmark: str, data: PathLike, model: "PathLike | Model", out: PathL
     """
     ours = RecordOptions(**{name: options.pop(name) for name in OPTIONS if name in options})
     recording = Recording(benchmark, data, model, out, ours, options)
+    if recording.found.columns_note:
+        logger.warning("%s", recording.found.columns_note)
     recording.complete()
     return recording.run()
 
@@ -101,7 +110,10 @@ class Recording:
                 listed = listed_questions(self.store, self.found, self._rows, self.questions)
                 # So that a sample's figures say so on a machine that lacks the benchmark.
                 settings["sample"] = not {row["id"] for row in self._rows} <= {row["id"] for row in listed}
+                settings["demo_world"] = self.found.in_demo_world
                 self.store.describe(settings, listed)
+            if model and (missing := model.adapter.missing_modality) != settings["missing_modality"]:
+                logger.warning(OLD_WEIGHTS, self.store.folder, missing)
             if tasks and model:
                 from madlib.runs.passes import run_tasks
 

@@ -1,38 +1,28 @@
 """From replies to each benchmark's metrics. Failed and unparsed replies are wrong, and stay in the denominator."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from madlib.benchmarks.catalogue import Benchmark
-from madlib.benchmarks.parsing import FAILED, UNPARSED, parse_reply
-from madlib.benchmarks.question import YES_NO
+from madlib.benchmarks.question import Form
 from madlib.errors import InputError
-from madlib.runs.statistics import ClipResampler, interval, p_value
+from madlib.runs.replies import Judge
+from madlib.runs.statistics import ClipResampler, drawn_sums, interval, p_value
 
 SUMMARIES = ("overall", "pooled", "all")
+ROWS_AT_ONCE = 32  # bounds memory where a score has a row for each clip
 
-
-def parse_replies(texts: Sequence[str | None], choices: Sequence[tuple[str, ...]]) -> np.ndarray:
-    """A text of None is a failure. A reply to a question without choices has no prediction."""
-    predictions = [
-        FAILED if text is None else parse_reply(text, options) or UNPARSED if options else None
-        for text, options in zip(texts, choices, strict=True)
-    ]
-    return np.array(predictions, dtype=object)
-
-
-def is_scored(questions: pd.DataFrame) -> np.ndarray:
-    return (questions["label"].notna() & questions["choices"].map(bool)).to_numpy(bool)
+Texts = Sequence[str | None]
+Pools = list[np.ndarray]  # of one row of a score: each is the places of some questions
 
 
 class Scorer:
-    """For one set of labelled questions, with the columns clip, group, label and choices.
+    """For one set of labelled questions, with the columns clip and group, and those that a Judge needs.
 
-    Each row of a score is the mean over one or more pools of questions: a group is one pool, and AVHBench's
-    "overall" is the mean of two.
+    `by` gives each question a list of values, and it counts under each. The default is its group.
     """
 
     def __init__(
@@ -40,105 +30,126 @@ class Scorer:
     ) -> None:
         if questions.empty:
             raise InputError("None of these questions has an answer to score against. Use predict, or --export.")
-        self.choices, self._labels = questions["choices"].tolist(), questions["label"].to_numpy(object)
-        self._yes_no = np.array([choices == YES_NO for choices in self.choices])
+        self.judge, self._labels = Judge(questions), questions["label"].to_numpy(object)
+        self._yes_no = (questions["form"] == Form.YES_NO).to_numpy()
         self._metrics = benchmark.metrics if self._yes_no.any() else ()
         self.clips, distinct = pd.factorize(questions["clip"])
         self._resampler = ClipResampler(len(distinct), seed)
 
-        groups = questions["group"].to_numpy(object)
-        papers = [groups == group for group in benchmark.paper_groups if group in groups]
-        headline = np.any(papers, axis=0) if papers else np.ones(len(groups), bool)
-        parts = groups if by is None else by.to_numpy(object)
-        order = [name for name in benchmark.paper_groups if by is None and name in groups]
-        rows = {
-            f"{name} (group)" if name in SUMMARIES else name: [parts == name] for name in [*order, *pd.unique(parts)]
-        }
-        if benchmark.mean_of_groups and papers:
-            rows |= {"overall": papers, "pooled": [headline]}
-        else:
-            rows["overall"] = [headline]
-        if not headline.all():
-            rows["all"] = [np.ones(len(groups), bool)]
+        rows = _rows(questions["group"].to_numpy(object), benchmark, by)
         self._index = pd.Index(list(rows), name="group" if by is None else by.name)
-        self._pools = np.array([pool for pools in rows.values() for pool in pools], float)
-        self._pool_counts = np.array([len(pools) for pools in rows.values()])
-        self._first_pools = np.cumsum(self._pool_counts) - self._pool_counts
-        self._members = np.nonzero(self._pools)
+        self._overall, pools = rows["overall"], list(rows.values())
+        self._rows = _Rows(pools, self.clips)
+        self._blocks = [_Rows(pools[at : at + ROWS_AT_ONCE], self.clips) for at in range(0, len(pools), ROWS_AT_ONCE)]
 
-    def correct(self, texts: Sequence[str | None]) -> np.ndarray:
-        return self._judge(texts)[1]
+    def correct(self, texts: Texts) -> np.ndarray:
+        return self.judge(texts).correct
 
-    def score(self, texts: Sequence[str | None]) -> pd.DataFrame:
-        """Percentages, with a bootstrap interval from `low` to `high` for the accuracy."""
-        predictions, correct, failed, unparsed = self._judge(texts)
-        low, high = interval(self._resampled(correct))
+    def score(self, texts: Texts, free_texts: Texts | None = None) -> pd.DataFrame:
+        """Percentages, with a bootstrap interval from `low` to `high` for the accuracy.
+
+        Where some of `texts` are forced choices, `free_texts` are what the model said.
+        """
+        answers, correct, failed, unparsed = self.judge(texts)
+        low, high = self._interval(correct)
         counts = {"n": np.ones_like(correct), "failed": failed, "unparsed": unparsed}
-        totals = {name: np.add.reduceat(self._pools @ of, self._first_pools).astype(int) for name, of in counts.items()}
-        columns = {"accuracy": self._share(correct), "low": low, "high": high, **totals}
-        return pd.DataFrame(columns | self._official(predictions), self._index)
+        if self.judge.is_letter.any():
+            counts["no_letter"] = self.judge.no_letter(texts if free_texts is None else free_texts)
+        totals = {name: self._rows.count(of) for name, of in counts.items()}
+        columns = {"accuracy": self._rows.percent(correct), "low": low, "high": high, **totals}
+        return pd.DataFrame(columns | self._official(answers), self._index)
 
-    def compare(self, texts: Sequence[str | None], baseline: Sequence[str | None]) -> pd.DataFrame:
+    def compare(self, texts: Texts, baseline: Texts) -> pd.DataFrame:
         """The gain in points, with its paired bootstrap interval and a permutation test that swaps whole clips."""
-        ours, theirs = self.correct(texts), self.correct(baseline)
-        gain = ours.astype(float) - theirs
-        difference, (low, high) = self._share(gain), interval(self._resampled(gain))
-        permuted = self._mean_of_pools(self._resampler.signs @ self._by_clip(gain) / self._pools.sum(axis=1))
-        changes = {"fixed": gain > 0, "broken": gain < 0}
+        gain = self.correct(texts).astype(float) - self.correct(baseline)
+        low, high = self._interval(gain)
+        p = [p_value(rows.percent(gain), rows.permuted(gain, self._resampler.signs)) for rows in self._blocks]
         return pd.DataFrame(
-            {"difference": difference, "low": low, "high": high, "p": p_value(difference, permuted)}
-            | {name: np.add.reduceat(self._pools @ of, self._first_pools).astype(int) for name, of in changes.items()},
+            {"difference": self._rows.percent(gain), "low": low, "high": high, "p": np.concatenate(p)}
+            | {"fixed": self._rows.count(gain > 0), "broken": self._rows.count(gain < 0)},
             self._index,
         )
 
-    def overall(self, correct: np.ndarray, among: np.ndarray | bool = True) -> float:
+    def overall(self, correct: np.ndarray, among: np.ndarray | None = None) -> float:
         """The overall accuracy, on all of the questions or some."""
-        place = self._index.get_loc("overall")
-        pools = self._pools[self._first_pools[place] :][: self._pool_counts[place]] * among
-        shares = [pool @ correct / pool.sum() for pool in pools if pool.any()]
+        pools = self._overall if among is None else [pool[among[pool]] for pool in self._overall]
+        shares = [correct[pool].mean() for pool in pools if len(pool)]
         return 100 * float(np.mean(shares)) if shares else np.nan
 
-    def _judge(self, texts: Sequence[str | None]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        parsed = [text and parse_reply(text, choices) for text, choices in zip(texts, self.choices, strict=True)]
-        predictions, failed = np.array(parsed, dtype=object), np.array([text is None for text in texts])
-        return predictions, predictions == self._labels, failed, ~failed & ~predictions.astype(bool)
+    def _interval(self, values: np.ndarray) -> np.ndarray:
+        return np.hstack([interval(rows.resampled(values, self._resampler.counts)) for rows in self._blocks])
 
-    def _official(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+    def _official(self, answers: np.ndarray) -> dict[str, np.ndarray]:
         if not self._metrics:
             return {}
         said_yes, is_yes, is_no = (
             self._yes_no & (values == word)
-            for values, word in ((predictions, "yes"), (self._labels, "yes"), (self._labels, "no"))
+            for values, word in ((answers, "yes"), (self._labels, "yes"), (self._labels, "no"))
         )
         hits = said_yes & is_yes
         ratios = {
             "pa": (hits, is_yes),
-            "hr": (is_no & (predictions == "no"), is_no),
+            "hr": (is_no & (answers == "no"), is_no),
             "precision": (hits, said_yes),
             "recall": (hits, is_yes),
             "f1": (2 * hits, said_yes.astype(int) + is_yes),
             "yes_share": (said_yes, self._yes_no),
         }
-        return {name: self._share(*ratios[name]) for name in self._metrics}
+        return {name: self._rows.percent(*ratios[name]) for name in self._metrics}
 
-    def _share(self, part: np.ndarray, whole: np.ndarray | None = None) -> np.ndarray:
-        sizes = self._pools.sum(axis=1) if whole is None else self._pools @ whole
+
+def _rows(groups: np.ndarray, benchmark: Benchmark, by: pd.Series | None) -> dict[str, Pools]:
+    """Each row of a score is the mean over its pools: a group is one pool, and AVHBench's "overall" has two."""
+    papers = {group: np.flatnonzero(groups == group) for group in benchmark.paper_groups if group in groups}
+    members = defaultdict[str, list[int]](list, {group: [] for group in papers if by is None})
+    for place, values in enumerate(groups[:, None].tolist() if by is None else by):
+        for value in dict.fromkeys(values):
+            members[value].append(place)
+    rows = {f"{name} (group)" if name in SUMMARIES else name: [np.array(places)] for name, places in members.items()}
+
+    every = np.arange(len(groups))
+    headline = np.concatenate(list(papers.values())) if papers else every
+    if benchmark.mean_of_groups and papers:
+        rows |= {"overall": list(papers.values()), "pooled": [headline]}
+    else:
+        rows["overall"] = [headline]
+    return rows | {"all": [every]} if len(headline) < len(every) else rows
+
+
+class _Rows:
+    """Some rows of a score. Each method takes a value for every question, and gives one for every row."""
+
+    def __init__(self, rows: list[Pools], clips: np.ndarray) -> None:
+        pools = [pool for row in rows for pool in row]
+        self._sizes = np.array([len(pool) for pool in pools])
+        self._members, self._owners = np.concatenate(pools), np.arange(len(pools)).repeat(self._sizes)
+        self._pool_counts = np.array([len(row) for row in rows])
+        self._first_pools = np.cumsum(self._pool_counts) - self._pool_counts
+        self._clips, self._clip_places = np.unique(clips[self._members], return_inverse=True)
+
+    def count(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(self._sums(values), self._first_pools).astype(int)
+
+    def percent(self, part: np.ndarray, whole: np.ndarray | None = None) -> np.ndarray:
+        return self._mean_of_pools(self._sums(part), self._sizes if whole is None else self._sums(whole))
+
+    def resampled(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """`percent` in each bootstrap resample: [resample, row]."""
+        both = np.hstack([self._by_clip(values[self._members]), self._by_clip(None)])
+        return self._mean_of_pools(*np.hsplit(drawn_sums(counts, self._clips, both), 2))
+
+    def permuted(self, gain: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """`percent` in each permutation: [resample, row]."""
+        return self._mean_of_pools(drawn_sums(signs, self._clips, self._by_clip(gain[self._members])), self._sizes)
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, values[self._members])
+
+    def _by_clip(self, weights: np.ndarray | None) -> np.ndarray:
+        """The sum of the members' weights, or else their number: [clip, pool]."""
+        clips, pools = len(self._clips), len(self._sizes)
+        return np.bincount(self._clip_places * pools + self._owners, weights, clips * pools).reshape(clips, pools)
+
+    def _mean_of_pools(self, parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return self._mean_of_pools(self._pools @ part / sizes)
-
-    def _resampled(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return self._mean_of_pools(self._resampler.counts @ self._by_clip(values) / self._resampled_sizes)
-
-    @cached_property
-    def _resampled_sizes(self) -> np.ndarray:
-        return (self._resampler.counts @ self._by_clip(np.ones(len(self.clips)))).astype(float)
-
-    def _by_clip(self, values: np.ndarray) -> np.ndarray:
-        """Sums of whole numbers, which float32 holds exactly: [clip, pool]."""
-        (pools, questions), shape = self._members, (self.clips.max() + 1, len(self._pools))
-        sums = np.bincount(self.clips[questions] * shape[1] + pools, values[questions], shape[0] * shape[1])
-        return sums.reshape(shape).astype(np.float32)
-
-    def _mean_of_pools(self, shares: np.ndarray) -> np.ndarray:
-        return 100 * np.add.reduceat(shares, self._first_pools, axis=-1) / self._pool_counts
+            return 100 * np.add.reduceat(parts / wholes, self._first_pools, axis=-1) / self._pool_counts

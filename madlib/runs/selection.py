@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from madlib.benchmarks.parsing import parse_reply
+from madlib.benchmarks.parsing import judge
 from madlib.distortion import BRANCHES
 from madlib.errors import InputError
 from madlib.extraction import Weights
@@ -26,7 +26,7 @@ class Selection:
     best: Any  # chosen on all the clips, for use on new ones
     folds: pd.DataFrame  # for each fold: what the other clips chose, its accuracy there, and on the fold
     score: pd.DataFrame  # with every question answered by a choice that never saw its clip
-    texts: Texts = field(repr=False)  # those answers, for the questions that have a label
+    texts: Texts = field(repr=False)  # those answers as they are judged, for the questions that have a label
 
 
 @dataclass(frozen=True)
@@ -57,26 +57,23 @@ def select_gamma(run: "Run", gammas: Sequence[float], method: str | Rule, folds:
 
 
 def fit_rule(run: "Run", folds: int = 5, seed: int = 0) -> Selection:
-    """Fit twelve numbers by maximum likelihood of the right answer among each question's stored tokens."""
+    """Fit twelve numbers by maximum likelihood of the right answer among each question's letters or stored tokens."""
     from scipy.optimize import minimize
 
-    logits, questions = run.logits, run.questions.iloc[run.recorded]
-    owners = np.arange(len(questions)).repeat(logits.counts)
-    points = np.stack(list(logits.branches.values()), axis=1).astype(float)
-    choices, labels = questions["choices"].tolist(), questions["label"].tolist()
-    texts = logits.texts(np.arange(len(owners)))
-    right = np.array([parse_reply(text, choices[row]) == labels[row] for text, row in zip(texts, owners, strict=True)])
-    weights = logits.weights(0)
+    if not len(run.recorded):
+        raise InputError(f"{run.folder} has no logits to fit a rule to.")
+    owners, points, right = _candidates(run)
+    starts, weights = np.searchsorted(owners, np.arange(len(run.recorded))), run.logits.weights(0)
 
     def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each question's log-sum-exp, and the mean of its tokens' points under the softmax."""
-        peak = np.maximum.reduceat(values, logits.starts)
+        peak = np.maximum.reduceat(values, starts)
         odds = np.exp(values - peak[owners])
-        total = np.add.reduceat(odds, logits.starts)
-        return peak + np.log(total), np.add.reduceat(odds[:, None] * points, logits.starts) / total[:, None]
+        total = np.add.reduceat(odds, starts)
+        return peak + np.log(total), np.add.reduceat(odds[:, None] * points, starts) / total[:, None]
 
     def choose(among: np.ndarray) -> tuple[FittedRule, Texts]:
-        used = np.isin(run.recorded, np.flatnonzero(run.scored)[among]) & np.logical_or.reduceat(right, logits.starts)
+        used = np.isin(run.recorded, np.flatnonzero(run.scored)[among]) & np.logical_or.reduceat(right, starts)
         share = used / max(used.sum(), 1)
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -91,9 +88,22 @@ def fit_rule(run: "Run", folds: int = 5, seed: int = 0) -> Selection:
         rule = FittedRule(fit.x.reshape(start.shape))
         return rule, run.scored_texts(rule, GAMMA)
 
-    if not len(questions):
-        raise InputError(f"{run.folder} has no logits to fit a rule to.")
     return _cross_validate(run, choose, folds, seed)
+
+
+def _candidates(run: "Run") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of every candidate for an answer: its question's place in `run.recorded`, its four logits, and if it is right."""
+    logits, forced = run.logits, {row: place for place, row in enumerate(run.logits.forced.tolist())}
+    points, right = [], []
+    for row, rubric in enumerate(run.judge.rubrics[question] for question in run.recorded):
+        source, span = (
+            (logits.choices, logits.choices.span(forced[row])) if row in forced else (logits, logits.span(row))
+        )
+        texts = rubric.choices if row in forced else logits.texts(span)
+        points.append(np.stack([source.branches[branch][span] for branch in BRANCHES], axis=1))
+        right += [rubric.label is not None and judge(text, rubric) == rubric.label for text in texts]
+    owners = np.arange(len(points)).repeat([len(each) for each in points])
+    return owners, np.concatenate(points).astype(float), np.array(right)
 
 
 def _cross_validate(run: "Run", choose: Callable[[np.ndarray], tuple[Any, Texts]], folds: int, seed: int) -> Selection:
@@ -108,5 +118,6 @@ def _cross_validate(run: "Run", choose: Callable[[np.ndarray], tuple[Any, Texts]
         accuracies = {"tuned": scorer.overall(correct, training), "held_out": scorer.overall(correct, ~training)}
         rows.append({"choice": choice, **accuracies})
     replies = held_out.tolist()
+    score = scorer.score(replies).drop(columns="no_letter", errors="ignore")  # it needs the free replies
     best, _ = choose(np.ones(len(fold_of), bool))
-    return Selection(best, pd.DataFrame(rows).rename_axis("fold"), scorer.score(replies), replies)
+    return Selection(best, pd.DataFrame(rows).rename_axis("fold"), score, replies)

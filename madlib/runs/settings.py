@@ -14,6 +14,7 @@ from madlib.fusion import GAMMA
 from madlib.hub import model_source, named_commit
 from madlib.media.clip import READERS
 from madlib.options import ALPHAS, answer_key, check_dtype, choose_method
+from madlib.runs.migration import PROTOCOL
 from madlib.runs.store import Store
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class RecordOptions:
         for method in self.methods:
             for gamma in self.gammas:
                 choose_method(method, gamma)
-        choose_method("avcd", distortion=self.distortion, alpha=self.avcd_alpha)
+        choose_method("vcd", distortion=self.distortion, alpha=self.avcd_alpha)
         if self.reader not in READERS:
             raise InputError(f"Unknown reader {self.reader!r}. Choose from {', '.join(READERS)}.")
         for name, kind in (("limit", Integral), ("window", Real), ("timeout", Real)):
@@ -75,6 +76,7 @@ class RecordOptions:
             "distortion": self.distortion,
             "window": self.window or defaults.window,
             "reader": self.reader,
+            "forced_choice": True,
             "alphas": ALPHAS | {"avcd": alpha},
             "queries": self.wordings,
             "generated": [list(answer_key(method, gamma)) for method in self.methods for gamma in self.gammas],
@@ -111,7 +113,7 @@ def _check_same(folder: Path, before: Settings, now: Settings) -> None:
     else:  # its files are not here, as when a run has been copied from a cluster
         parts = Path(now["model"]).parts
         same_model = Path(before["model"]).parts[-len(parts) :] == parts
-    ignored = (*GROWING, "model") if same_model else GROWING
+    ignored = [*GROWING, *PROTOCOL, "model"] if same_model else [*GROWING, *PROTOCOL]
     for name in now:
         if name not in ignored and before.get(name) != now[name]:
             raise InputError(f"{folder} was recorded with {name} {before.get(name)!r}, not {now[name]!r}. {remedy}")

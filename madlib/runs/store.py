@@ -30,6 +30,11 @@ SUMMARY = {
     "logits": [*KEYS["logits"], "id", "error", "bad_input", "modality_logits"],
     "answers": [*KEYS["answers"], "id", "error", "bad_input"],
 }
+REQUIRED_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(("benchmark", "model", "distortion", "reader", "disclaimer"), str),
+    **{"queries": list, "generated": list, "alphas": dict, "window": int | float | None},
+    **{"forced_choice": bool, "missing_modality": str | None},
+}
 
 logger = logging.getLogger("madlib")
 
@@ -52,20 +57,26 @@ class Store:
         try:
             settings = json.loads(path.read_bytes())
             version = settings["format"]
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None
         if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{self.folder} is in run format {version}; this madlib reads up to {FORMAT_VERSION}. Upgrade it."
             )
+        settings = migration.PROTOCOL | settings if version == 1 else settings
+        for name, kind in REQUIRED_SETTINGS.items():
+            if name not in settings or not isinstance(settings[name], kind):
+                raise InputError(f"{path} is damaged (its {name} is missing or wrong). Restore it from a copy.")
         return settings
 
     def questions(self) -> pa.Table:
         if not (path := self.folder / "questions.parquet").exists():
             return SCHEMAS["questions"].empty_table()
+        benchmark = self.settings()["benchmark"]
         with open_parquet(path) as file:
             table = file.read(use_threads=False)
-            table = table if "key" in table.column_names else migration.upgraded_questions(table)
+            if "key" not in table.column_names:
+                table = migration.upgraded_questions(table, benchmark)
             table = table.select(SCHEMAS["questions"].names)
         return self._relocated(table)
 
@@ -176,7 +187,7 @@ class Store:
 def _read(kind: str, part: Path, columns: list[str], format_1_keys: migration.Keys) -> pa.Table:
     with open_parquet(part) as file:
         if "key" in file.schema_arrow.names:
-            return file.read(columns, use_threads=False)
+            return file.read(columns, use_threads=False).select(columns)
         return migration.upgraded_records(kind, file.read(use_threads=False), format_1_keys).select(columns)
 
 

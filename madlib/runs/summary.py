@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from madlib.benchmarks.question import Form
 from madlib.fusion import GAMMA, RULES
 from madlib.options import answer_key
 from madlib.runs.run import Run
 from madlib.runs.scoring import SUMMARIES
 from madlib.runs.statistics import CONFIDENCE
+from madlib.text import one_line
 
 REASONS_SHOWN = 3
 
@@ -75,6 +77,12 @@ def caveats(run: Run, method: str | None = None, gamma: float = GAMMA, query: in
         lines.append(
             f"For {reduced:,} questions the model was given less than the whole clip; see run.questions.given."
         )
+    if run.forced.any() and method:
+        lines.append(
+            "Letter questions are scored as a forced choice. no_letter counts free replies that were no letter."
+        )
+    if not settings["forced_choice"] and (run.questions["form"] == Form.LETTER).any():
+        lines.append("madlib 0.2 began this run, so letter questions are scored by their free first token.")
     if settings["window"]:
         lines.append(f"At most the first {settings['window']:g} s of each clip is used.")
     if settings["distortion"] != "removal" and (not method or method in RULES):
@@ -88,6 +96,6 @@ def _plain(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
 
 
 def _table(table: pd.DataFrame) -> str:
-    return table.to_string(
+    return table.rename(index=one_line).to_string(
         float_format="{:.1f}".format, formatters={"p": "{:.4f}".format}, na_rep="-", index_names=False
     )
