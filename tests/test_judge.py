@@ -25,7 +25,7 @@ RIGHT = {
     "puppies": ["A puppy"],
     "horse": ["Horses."],
     "bass": ["Basses"],
-    "left": ["On the left.", "The left side", "Answer: left"],
+    "left": ["On the left.", "The left side", "The one on the left", "Answer: left"],
     "on the left": ["Left"],
     "piano": ["The piano", "**Piano** (a grand)", "I hear a piano."],
     "dog": ["A dog", "It's a dog barking"],
@@ -132,6 +132,7 @@ def test_letters(letter, reply):
 def test_a_benchmarks_vocabulary_tells_a_list_from_an_answer():
     choices = ("piano", "steel", "steel_drum", "two", "violin", "yes")
     replies = ["Steel drums, I think", "steel.", "Piano, violin", "Two: piano and violin", "Yes, piano", "Kazoo"]
+    assert parse_reply("The left one", ("left", "one")) == "left"
     assert [parse_reply(text, choices) for text in replies] == ["steel_drum", "steel", None, "two", "yes", None]
 
 

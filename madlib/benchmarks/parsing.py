@@ -87,7 +87,8 @@ def _hedges(answer: Words, rest: Words, following: Words, meanings: dict[Words, 
     if _NUMBER.fullmatch(answer[-1]):  # "two to three dogs" hedges, and "two: one dog and one cat" does not
         return bool(other and _NUMBER.fullmatch(other[0]) and other[0] != answer[-1] and (rest or len(other) == 1))
     is_another = meanings.get(stems(other)) not in (None, meanings[answer])
-    return is_another and _is_yes_or_no(other) == _is_yes_or_no(answer)
+    # "The left one" and "Yes, piano" go on with another kind of answer.
+    return is_another and not _NUMBER.fullmatch(other[0]) and _is_yes_or_no(other) == _is_yes_or_no(answer)
 
 
 def _after(reply: list[Words], count: int) -> tuple[Words, Words]:

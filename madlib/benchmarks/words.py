@@ -48,6 +48,7 @@ _SYNONYMS = {
 _PHRASES = [
     (re.compile(rf"(?<!\S)(?:{pattern})(?!\S)"), replacement)
     for pattern, replacement in {
+        r"the 1 (on|in|at|to)": r"\1",  # "the one on the left" counts nothing
         r"(?:an?|the) (?!(?:is|or|and|because)\b)(\S+)": r"\1",  # but "A is right" and "A or B" name the letter
         r"no (1|idea|clue|way|doubt|comment|answer|information)": r"no-\1",  # these do not say no
         r"(?:at )?same time": "simultaneously",

@@ -83,7 +83,8 @@ class Sound:
                         time = frame.time - zero
                     if end is not None and time > end:
                         return
-                    yield time, frame
+                    if is_timed or time >= start:
+                        yield time, frame
                     time += frame.samples / frame.rate
 
 

@@ -42,8 +42,8 @@ def plot_accuracies(scores: pd.DataFrame) -> Figure:
     styles = {(source, model): _series_style(source, next(markers[source])) for source, model in series}
     is_real = scores["dataset"].isin([benchmark.title for benchmark in BENCHMARKS.values()])
     worlds = [rows for _, rows in scores.groupby(is_real)]
-    heights = [0.55 + len(methods) * (0.1 + 0.05 * len(_series(rows))) for rows in worlds]
-    size = TWO_COLUMNS if len(cells) > 2 else ONE_COLUMN, 0.6 + sum(heights)
+    heights = [0.8 + len(methods) * (0.08 + 0.05 * len(_series(rows))) for rows in worlds]
+    size = TWO_COLUMNS if len(cells) > 2 else ONE_COLUMN, 0.4 + sum(heights)
     figure, grid = plt.subplots(len(worlds), len(cells), figsize=size, sharex=True, squeeze=False)
     for axes, world in zip(grid, worlds, strict=True):
         for ax, (benchmark, group) in zip(axes, cells, strict=True):
@@ -138,7 +138,7 @@ def plot_costs(costs: pd.DataFrame) -> Figure:
 def _set_title(ax: Axes, scores: pd.DataFrame) -> None:
     dataset, group = scores.iloc[0][["dataset", "group"]]
     title = f"{one_line(dataset)}\n{textwrap.fill(one_line(group), 14)}"
-    ax.set_title(title, fontweight="bold" if group == "overall" else None)
+    ax.set_title(title, fontsize=7, fontweight="bold" if group == "overall" else None)
 
 
 def _series(scores: pd.DataFrame) -> list[tuple[str, str]]:
