@@ -5,6 +5,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pillow_heif
 import pytest
 from clips import random_frames, random_sound, write_film
 
@@ -103,6 +104,14 @@ def test_sdr_pixels_are_the_decoders_own_even_after_an_hdr_clip(media, name):
     with av.open(str(media / name)) as container:
         expected = next(container.decode(video=0)).to_ndarray(format="rgb24")
     np.testing.assert_array_equal(read_clip(media / name).frames([0])[0], expected)
+
+
+def test_a_cameras_hdr_photo_is_mapped_as_its_video_is(tmp_path):
+    with av.open(str(FOLDER / "hdr_pq.mov")) as container:
+        photo = pillow_heif.from_pillow(next(container.decode(video=0)).to_image())
+    photo.save(tmp_path / "a.hif", quality=-1, chroma=444, color_primaries=9, transfer_characteristics=16)
+    ours, video = (read_clip(path).frames([0])[0, 21, 137] for path in (tmp_path / "a.hif", FOLDER / "hdr_pq.mov"))
+    assert ours.tolist() == pytest.approx(video.tolist(), abs=15)
 
 
 def test_given_says_which_track_was_heard(demo, media, tmp_path):

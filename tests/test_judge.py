@@ -43,6 +43,8 @@ RIGHT = {
     "C#": ["c\N{MUSIC SHARP SIGN}."],
     "A-": ["A-", "It is an A-."],
     "A": ["A.", "The answer is A"],
+    "It is raining": ["Raining", "it's raining"],
+    "answer": ["An answer."],
     "no one": ["No-one"],
     "काम": ["काम।"],
     "caf\u00e9": ["CAFE\u0301"],
@@ -53,11 +55,12 @@ WRONG = {
     "A-": ["A+", "A"],
     "AB+": ["AB-"],
     "A": ["A dog", "A-"],
-    "2": ["2/3", "2-3"],
+    "2": ["2/3", "2-3", "2nd"],
     "twenty": ["Twenty-one"],
     "one": ["No one", "One hundred"],
     "no": ["No one knows"],
     "$5": ["€5"],
+    "right": ["The right answer is left"],
     "in the box": ["On the box"],
     "piano": ["Not a piano", "Violin"],
     "acoustic_guitar": ["Guitar"],
@@ -67,7 +70,15 @@ WRONG = {
     "ไม่": ["ไม้"],
 }
 HEDGED = {
-    "one": ["One or two", "One, maybe two", "One to three dogs", "One violin or two", "1 / 2", "One and a half"],
+    "one": [
+        "One or two",
+        "One, maybe two",
+        "One to three dogs",
+        "One violin or two",
+        "1 / 2",
+        "One and a half",
+        "1 dozen",
+    ],
     "piano": ["Piano and violin", "Piano, or perhaps an organ", "Piano/organ", "Violin or piano", "", "..."],
 }
 

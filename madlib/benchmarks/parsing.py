@@ -15,7 +15,7 @@ _LEAD_IN = re.compile(
     r"|((it|that|this|there|they) (is|are|was|were)|(it|that|there)'s|they're|i (can )?(see|hear)) (?!no\b)"
 )
 _PREPOSITION = re.compile(r"(on|in|at|to|from) (?!no\b)")
-_NUMBER = re.compile(r"-?\d.*|half|thirds?|quarters?")
+_NUMBER = re.compile(r"-?\d.*|half|thirds?|quarters?|dozen|billion")
 
 
 class Rubric(NamedTuple):
@@ -51,11 +51,10 @@ def _read(text: str, choices: tuple[str, ...], options: tuple[str, ...]) -> tupl
     if text in choices:
         return text, False
     meanings, loosely = _meanings(choices, options)
-    said = clauses(text[: max([LONGEST_READ, *(2 * len(each) for each in choices + options)])])
-    direct = _without(_LEAD_IN, said)
+    said = _said(text[: max([LONGEST_READ, *(2 * len(each) for each in choices + options)])])
     # Either side may lack its preposition: "left" answers "on the left", but "in the box" not "on the box".
-    for reply, known in (said, loosely), (direct, loosely), (_without(_PREPOSITION, direct), meanings):
-        flat = stems(word for clause in reply for word in clause)
+    for reply, known in (said, loosely), (_without(_PREPOSITION, said), meanings):
+        flat = _flat(reply)
         for spelling in sorted((each for each in known if flat[: len(each)] == each), key=len, reverse=True):
             rest, following = _after(reply, len(spelling))
             if not _is_letter(spelling) or not rest or rest[0] in ("is", "because", "or", "and"):  # not "C sharp"
@@ -69,10 +68,10 @@ def _meanings(choices: tuple[str, ...], options: tuple[str, ...]) -> tuple[dict[
 
     An option is said by its letter, by its letter and text, or by its text if no other option has the same.
     """
-    texts = [words(option) for option in options]
+    texts = [_flat(_said(option)) for option in options]
     meanings = {text: letter for letter, text in zip(choices, texts, strict=False) if texts.count(text) == 1}
-    meanings |= {words(letter) + text: letter for letter, text in zip(choices, texts, strict=False)}
-    meanings |= {words(choice): choice for choice in choices}
+    meanings |= {words(f"{letter}. {option}"): letter for letter, option in zip(choices, options, strict=False)}
+    meanings |= {_flat(_said(choice)): choice for choice in choices}
     meanings.pop((), None)
     return meanings, {_without(_PREPOSITION, [spelling])[0]: choice for spelling, choice in meanings.items()} | meanings
 
@@ -89,6 +88,15 @@ def _hedges(answer: Words, rest: Words, following: Words, meanings: dict[Words, 
     is_another = meanings.get(stems(other)) not in (None, meanings[answer])
     # "The left one" and "Yes, piano" go on with another kind of answer.
     return is_another and not _NUMBER.fullmatch(other[0]) and _is_yes_or_no(other) == _is_yes_or_no(answer)
+
+
+def _said(text: str) -> list[Words]:
+    """Its clauses, less an opening such as "The right answer is", unless that is all there is."""
+    return _without(_LEAD_IN, every := clauses(text)) or every
+
+
+def _flat(reply: list[Words]) -> Words:
+    return stems(word for clause in reply for word in clause)
 
 
 def _after(reply: list[Words], count: int) -> tuple[Words, Words]:

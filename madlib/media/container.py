@@ -69,35 +69,19 @@ def list_contents(path: Path) -> Contents:
     with open_container(path) as container:
         if container.format.name == "tty":  # FFmpeg would render a text file as a film
             raise InputError(f"{path} is text, not a media file.")
-        if (stated_size := _stated_size(path, container)) > (size := path.stat().st_size) * 1.01 + 1024:
-            raise InputError(f"{path} is truncated: it has {size:,} of the {stated_size:,} bytes that it states.")
-        tracks = _list_packets(container)
-        indexed = container.format.name.split(",")[0] in INDEXED_FORMATS
-        if container.duration and (indexed or container.format.name == "flac"):
-            stated = container.duration / av.time_base
-            found = max((track.end for track in tracks.values()), default=0) - min(
-                [0, *(track.start for track in tracks.values())]
-            )
-            if found < stated - TRUNCATION_SLACK:
-                raise InputError(f"{path} is truncated: it holds {found:.1f} s of the {stated:.1f} s that it states.")
+        tracks, indexed = _list_packets(container), container.format.name.split(",")[0] in INDEXED_FORMATS
+        _check_not_truncated(path, container, tracks, indexed)
         films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
         video, audio = (_played(path, streams, tracks) for streams in (films, container.streams.audio))
         if not (played := [track for track in (video, audio) if track]):
             raise InputError(f"{path} holds neither a picture nor sound.")
-        may_leap = container.format.flags & av.format.Flags.ts_discont.value
-        is_joined = any(track.step_back > LONGEST_STEP_BACK for track in played) or (
-            may_leap and all(track.leap > LONGEST_LEAP for track in played)
-        )
-        if is_joined and video:
+        if _goes_on_in_other_streams(path, container, tracks, played):
+            raise InputError(f"{path} is several recordings joined end to end, in different streams. Split it.")
+        if (is_joined := _clock_jumps(container, played)) and video:
             raise InputError(
                 f"{path} is several recordings joined end to end, and its timestamps start again. "
                 "Give it one clock, as with `ffmpeg -i joined.ts -c copy whole.mp4`."
             )
-        if container.format.name == "mpegts":
-            last_byte = max(track.last_byte for track in played)
-            earlier = {container.streams[track.index].id for track in tracks.values() if track.first_byte <= last_byte}
-            if _stream_ids(path, last_byte) - earlier:
-                raise InputError(f"{path} is several recordings joined end to end, in different streams. Split it.")
         if audio and isinstance(sound := container.streams[audio.index], av.AudioStream):
             audio.sample_rate = sound.cctx.sample_rate
             # Bare AAC has no timestamps. FFmpeg makes them up from its first sample rate, which may change.
@@ -123,12 +107,37 @@ def _played(path: Path, streams: Sequence[Stream], tracks: dict[int, Track]) -> 
     return track
 
 
-def _stream_ids(path: Path, first_byte: int) -> set[int]:
-    """Of the video and sound in the rest of an MPEG-TS file. FFmpeg looks for streams only where it begins to read."""
-    with suppress(InputError), open_container(path, first_byte) as rest:
-        streams = (rest.streams[index] for index in _list_packets(rest))
-        return {stream.id for stream in streams if stream.type in ("video", "audio")}
-    return set()
+def _clock_jumps(container: InputContainer, played: list[Track]) -> bool:
+    if any(track.step_back > LONGEST_STEP_BACK for track in played):
+        return True
+    # Elsewhere a long gap is meant, as in a screen recording where nothing moves.
+    may_leap = container.format.flags & av.format.Flags.ts_discont.value
+    return bool(may_leap) and all(track.leap > LONGEST_LEAP for track in played)
+
+
+def _goes_on_in_other_streams(
+    path: Path, container: InputContainer, tracks: dict[int, Track], played: list[Track]
+) -> bool:
+    """In MPEG-TS, FFmpeg looks for streams only where it begins to read, so the rest of the file is opened anew."""
+    if container.format.name != "mpegts":
+        return False
+    last_byte = max(track.last_byte for track in played)
+    earlier = {container.streams[track.index].id for track in tracks.values() if track.first_byte <= last_byte}
+    with suppress(InputError), open_container(path, last_byte) as rest:
+        later = (rest.streams[index] for index in _list_packets(rest))
+        return any(stream.type in ("video", "audio") and stream.id not in earlier for stream in later)
+    return False
+
+
+def _check_not_truncated(path: Path, container: InputContainer, tracks: dict[int, Track], indexed: bool) -> None:
+    if (stated_size := _stated_size(path, container)) > (size := path.stat().st_size) * 1.01 + 1024:
+        raise InputError(f"{path} is truncated: it has {size:,} of the {stated_size:,} bytes that it states.")
+    if container.duration and (indexed or container.format.name == "flac"):
+        stated = container.duration / av.time_base
+        start = min([0, *(track.start for track in tracks.values())])
+        found = max((track.end for track in tracks.values()), default=0) - start
+        if found < stated - TRUNCATION_SLACK:
+            raise InputError(f"{path} is truncated: it holds {found:.1f} s of the {stated:.1f} s that it states.")
 
 
 def _stated_size(path: Path, container: InputContainer) -> int:

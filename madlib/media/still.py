@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from madlib.errors import InputError, first_line
-from madlib.media.pixels import on_white
+from madlib.media.pixels import HDR_TRANSFERS, on_white, rgb_pixels
 
 STILL_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
@@ -19,6 +21,10 @@ class Still:
     def __init__(self, image: Image.Image) -> None:
         upright = ImageOps.exif_transpose(image)
         self._pixels = on_white(_in_8_bits(upright))
+        if (colours := image.info.get("nclx_profile", {})).get("transfer_characteristics") in HDR_TRANSFERS:
+            frame = av.VideoFrame.from_ndarray(self._pixels, "rgb24")
+            frame.color_trc, frame.color_primaries = colours["transfer_characteristics"], colours["color_primaries"]
+            self._pixels = rgb_pixels(VideoReformatter(), frame, frame.width, frame.height)
         self.size = (upright.height, upright.width)
 
     def frames(self, times: Sequence[float]) -> Iterator[np.ndarray]:

@@ -171,10 +171,9 @@ def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
     parts = []
     for run in runs.values():
         base, mad = (run.predict(method, gamma, scored_only=True) for method in ("base", "mad"))
+        said = "prediction" if run.forced.any() else "text"
         table = (
-            mad[["id", "prompt", "label"]]
-            .assign(base=base["text"], mad=mad["text"])
-            .join(run.weights()[["av", "v", "a"]])
+            mad[["id", "prompt", "label"]].assign(base=base[said], mad=mad[said]).join(run.weights()[["av", "v", "a"]])
         )
         table["prompt"] = table["prompt"].str.replace(r"\s+Answer (only|with) .*", "", regex=True)
         for outcome, rows in (

@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, TypeAlias
@@ -23,7 +22,7 @@ from madlib.options import WITHOUT_WEIGHTS, answer_key, choose_method, named_met
 from madlib.runs import predictions, selection
 from madlib.runs.logits import StoredLogits
 from madlib.runs.replies import Judge, Replies, given_replies, is_scored
-from madlib.runs.scoring import Scorer
+from madlib.runs.scoring import Scorer, column_values
 from madlib.runs.store import Store
 from madlib.runs.subset import chosen_rows
 
@@ -169,7 +168,11 @@ class Run:
         self, method: Source = "mad", gamma: float = GAMMA, query: int = 0, by: str | None = None
     ) -> pd.DataFrame:
         """Percentages for each group and overall, or for each value of the benchmark's own column `by`."""
-        scorer = self.scorer if by is None else Scorer(self.questions[self.scored], self.benchmark, self._column(by))
+        if by is None:
+            scorer = self.scorer
+        else:
+            questions = self.questions[self.scored]
+            scorer = Scorer(questions, self.benchmark, column_values(questions, by))
         replies = self.replies(method, gamma, query, self.scored)
         return scorer.score(replies.judged[self.scored].tolist(), replies.texts[self.scored].tolist())
 
@@ -203,7 +206,8 @@ class Run:
         """Write `predict` as .csv or .xlsx. JSON of CMM or AVHBench has the keys of the paper's code."""
         if (target := Path(path).expanduser()).exists():
             raise InputError(f"{path} already exists.")
-        predictions.export(target, self.settings["benchmark"], self.predict(method, gamma, query), self._fields)
+        fields = [json.loads(text) for text in self.questions["fields"]]
+        predictions.export(target, self.settings["benchmark"], self.predict(method, gamma, query), fields)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -269,19 +273,3 @@ class Run:
         if not len(places):
             raise InputError(f"{self.folder} has no {what} for a question with the id {question_id!r}.")
         return int(places[0])
-
-    def _column(self, name: str) -> pd.Series:
-        """For each question that has a label, its values of a column, as a list of text."""
-        ours = self.questions.loc[self.scored, ["id", "video", "group", "label"]].to_dict("records")
-        theirs = compress(self._fields, self.scored)
-        rows = [common | own | {"group": common["group"]} for common, own in zip(ours, theirs, strict=True)]
-        if name not in (names := dict.fromkeys(name for row in rows for name in row)):
-            raise InputError(f"There is no column {name!r}. Choose from {', '.join(names)}.")
-        lists = (value if isinstance(value := row.get(name), list) else [value] for row in rows)
-        return pd.Series(
-            [["" if pd.isna(each) else str(each) for each in values or [""]] for values in lists], name=name
-        )
-
-    @cached_property
-    def _fields(self) -> list[dict[str, Any]]:
-        return [json.loads(text) for text in self.questions["fields"]]

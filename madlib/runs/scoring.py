@@ -1,5 +1,6 @@
 """From replies to each benchmark's metrics. Failed and unparsed replies are wrong, and stay in the denominator."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -96,6 +97,20 @@ class Scorer:
             "yes_share": (said_yes, self._yes_no),
         }
         return {name: self._rows.percent(*ratios[name]) for name in self._metrics}
+
+
+def column_values(questions: pd.DataFrame, name: str) -> pd.Series:
+    """Each question's values in a column of the benchmark's own file, as a list of text."""
+    rows = [
+        {"id": question.id, "video": question.video, "label": question.label}
+        | json.loads(question.fields)
+        | {"group": question.group}
+        for question in questions.itertuples()
+    ]
+    if rows and name not in (names := dict.fromkeys(name for row in rows for name in row)):
+        raise InputError(f"There is no column {name!r}. Choose from {', '.join(names)}.")
+    lists = (value if isinstance(value := row.get(name), list) else [value] for row in rows)
+    return pd.Series([["" if pd.isna(each) else str(each) for each in values or [""]] for values in lists], name=name)
 
 
 def _rows(groups: np.ndarray, benchmark: Benchmark, by: pd.Series | None) -> dict[str, Pools]:
