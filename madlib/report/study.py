@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,6 +110,8 @@ class Study:
             raise InputError(f"{table} does not exist.")
         if (run := self._recorded([need]).get("table")) is None:
             return None
+        if not table:
+            run.benchmark = replace(run.benchmark, title="the demo table")
         longer = run.scored & (run.questions["max_tokens"] > 1).to_numpy()
         if one_token and 0 < longer.sum() < run.scored.sum():
             count = f"{longer.sum():,} of your {run.scored.sum():,} questions"
