@@ -1,6 +1,7 @@
 """The benchmark runs, and compares like with like. No test asserts a time."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -19,7 +20,10 @@ def test_bench_compares_the_same_answers(capsys, monkeypatch):
     result = json.loads(capsys.readouterr().out)
     assert result["same_answers"]
     assert {each["section"] for each in result["measurements"]} == {"ask", "study", "replay", "flops"}
-    assert all(min([each["value"], *each["baselines"].values()]) > 0 for each in result["measurements"])
+    for each in result["measurements"]:
+        values = [each["value"], *each["baselines"].values()]
+        # Model time is the difference of two timings, so on a tiny model its sign depends on the machine's load.
+        assert all(map(math.isfinite, values)) if "model time" in each["case"] else min(values) > 0, each
 
 
 def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, film):
