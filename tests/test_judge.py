@@ -140,6 +140,11 @@ def test_letters(letter, reply):
     assert parse_reply(reply, tuple("ABC"), ("Cello", "A dog.", "Flute")) == letter
 
 
+def test_words_that_fit_two_options_name_neither():
+    options = ("In the box", "On the box", "A drum", "Drums")
+    assert [parse_reply(text, tuple("ABCD"), options) for text in ("Box", "Drum", "on a box")] == [None, None, "B"]
+
+
 def test_a_benchmarks_vocabulary_tells_a_list_from_an_answer():
     choices = ("piano", "steel", "steel_drum", "two", "violin", "yes")
     replies = ["Steel drums, I think", "steel.", "Piano, violin", "Two: piano and violin", "Yes, piano", "Kazoo"]

@@ -19,6 +19,7 @@ from madlib.demo import Scene
 from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, PAPER_GAMMAS, RULES
+from madlib.options import WITHOUT_WEIGHTS
 from madlib.runs.hull import candidate_tokens
 from madlib.runs.record import Recording
 from madlib.runs.run import Run
@@ -28,7 +29,6 @@ from madlib.runs.store import Store
 ABLATIONS = ("no-audio-weight", "no-video-weight", "no-joint-weight")
 STUDY = [(name, GAMMA) for name in ("base", "vcd-extended", "uniform", "argmax", *ABLATIONS)]
 STUDY += [("mad", gamma) for gamma in PAPER_GAMMAS]
-WITHOUT_WEIGHTS = ("base", "vcd-extended", "uniform")
 STUDY_CLIPS, QUESTIONS_A_CLIP = 10, 2.7  # AVHBench's ratio
 AVHBENCH_QUESTIONS, REAL_VOCABULARY = 3426, 152_064
 

@@ -1,6 +1,7 @@
 """The one judge of replies. It reads how a reply begins: anything looser credits accidents, as the no in "Piano"."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -66,14 +67,20 @@ def _read(text: str, choices: tuple[str, ...], options: tuple[str, ...]) -> tupl
 def _meanings(choices: tuple[str, ...], options: tuple[str, ...]) -> tuple[dict[Words, str], dict[Words, str]]:
     """Each way to say a choice, and those with the ways that leave out its preposition.
 
-    An option is said by its letter, by its letter and text, or by its text if no other option has the same.
+    An option is said by its letter, by its letter and text, or by its text.
     """
     texts = [_flat(_said(option)) for option in options]
-    meanings = {text: letter for letter, text in zip(choices, texts, strict=False) if texts.count(text) == 1}
+    meanings = _unambiguous(list(zip(texts, choices, strict=False)))
     meanings |= {words(f"{letter}. {option}"): letter for letter, option in zip(choices, options, strict=False)}
     meanings |= {_flat(_said(choice)): choice for choice in choices}
     meanings.pop((), None)
-    return meanings, {_without(_PREPOSITION, [spelling])[0]: choice for spelling, choice in meanings.items()} | meanings
+    shortened = [(_without(_PREPOSITION, [spelling])[0], choice) for spelling, choice in meanings.items()]
+    return meanings, _unambiguous(shortened) | meanings
+
+
+def _unambiguous(meanings: list[tuple[Words, str]]) -> dict[Words, str]:
+    uses = Counter(spelling for spelling, _ in meanings)
+    return {spelling: choice for spelling, choice in meanings if uses[spelling] == 1}
 
 
 def _hedges(answer: Words, rest: Words, following: Words, meanings: dict[Words, str]) -> bool:
