@@ -47,13 +47,13 @@ def decode(adapter: Adapter, source: LogitSource, plausibility: float, keep_logi
     """Yield tokens up to and including the end token. Each is computed only when it is asked for."""
     logits = next(source)
     while True:
-        uncut = logits["fused"].cpu().numpy() if keep_logits else None
+        uncut = logits["fused"]
         if plausibility:
-            logits["fused"] = bar_implausible(logits["fused"], logits["av"], plausibility)
+            logits["fused"] = bar_implausible(uncut, logits["av"], plausibility)
         choices = dict(zip(logits, _choices(adapter, torch.stack(list(logits.values()))), strict=True))
         chosen = choices.pop("fused")
         kept = {name: values.cpu().numpy() for name, values in logits.items() if keep_logits}
-        yield Step(chosen, choices, kept, uncut)
+        yield Step(chosen, choices, kept, uncut.cpu().numpy() if kept and plausibility else kept.get("fused"))
         if chosen.token in adapter.end_tokens:
             return
         logits = source.send(chosen.token)

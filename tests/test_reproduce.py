@@ -125,11 +125,10 @@ def test_figures_come_before_avcd_and_each_failure_is_retried_once(data, monkeyp
     rewrite(path := "notebooks/02_main_results.ipynb", replay)
     clips, stock = [], _Passes.record_clip
 
-    def record_clip(self, job, read):
-        _, tasks = job
+    def record_clip(self, tasks, read):
         shown = [output.text.split()[-1] for output in last_cell(path).outputs]
         clips.append((tasks[0].question["video"][-5], tasks[0].answers, shown))
-        return stock(self, job, read)
+        return stock(self, tasks, read)
 
     monkeypatch.setattr(_Passes, "record_clip", record_clip)
     command = ["reproduce", "02", "--data", "sets", "-p", "benchmarks", "worldsense"]

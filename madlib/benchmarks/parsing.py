@@ -34,10 +34,10 @@ def judge(text: str, rubric: Rubric) -> str | None:
         return parse_reply(text, rubric.choices, rubric.options)
     choices = (rubric.label,) if rubric.label else ()
     choice, is_hedged = _read(text, choices, ())
-    if is_hedged:
-        return None
+    if choice:
+        return None if is_hedged else choice
     [first, *_] = clauses(text[:LONGEST_READ]) or [()]
-    return choice or (text.strip() if first and not {"or", "and"} & set(first) else None)
+    return text.strip() if first and not {"or", "and"} & set(first) else None
 
 
 def parse_reply(text: str, choices: tuple[str, ...], options: tuple[str, ...] = ()) -> str | None:
@@ -55,7 +55,7 @@ def _read(text: str, choices: tuple[str, ...], options: tuple[str, ...]) -> tupl
     said = _said(text[: max([LONGEST_READ, *(2 * len(each) for each in choices + options)])])
     # Either side may lack its preposition: "left" answers "on the left", but "in the box" not "on the box".
     for reply, known in (said, loosely), (_without(_PREPOSITION, said), meanings):
-        flat = _flat(reply)
+        flat = stems(reply)
         for spelling in sorted((each for each in known if flat[: len(each)] == each), key=len, reverse=True):
             rest, following = _after(reply, len(spelling))
             if not _is_letter(spelling) or not rest or rest[0] in ("is", "because", "or", "and"):  # not "C sharp"
@@ -69,10 +69,10 @@ def _meanings(choices: tuple[str, ...], options: tuple[str, ...]) -> tuple[dict[
 
     An option is said by its letter, by its letter and text, or by its text.
     """
-    texts = [_flat(_said(option)) for option in options]
+    texts = [stems(_said(option)) for option in options]
     meanings = _unambiguous(list(zip(texts, choices, strict=False)))
     meanings |= {words(f"{letter}. {option}"): letter for letter, option in zip(choices, options, strict=False)}
-    meanings |= {_flat(_said(choice)): choice for choice in choices}
+    meanings |= {stems(_said(choice)): choice for choice in choices}
     meanings.pop((), None)
     shortened = [(_without(_PREPOSITION, [spelling])[0], choice) for spelling, choice in meanings.items()]
     return meanings, _unambiguous(shortened) | meanings
@@ -92,7 +92,7 @@ def _hedges(answer: Words, rest: Words, following: Words, meanings: dict[Words, 
         other = other[1:]
     if _NUMBER.fullmatch(answer[-1]):  # "two to three dogs" hedges, and "two: one dog and one cat" does not
         return bool(other and _NUMBER.fullmatch(other[0]) and other[0] != answer[-1] and (rest or len(other) == 1))
-    is_another = meanings.get(stems(other)) not in (None, meanings[answer])
+    is_another = meanings.get(stems([other])) not in (None, meanings[answer])
     # "The left one" and "Yes, piano" go on with another kind of answer.
     return is_another and not _NUMBER.fullmatch(other[0]) and _is_yes_or_no(other) == _is_yes_or_no(answer)
 
@@ -100,10 +100,6 @@ def _hedges(answer: Words, rest: Words, following: Words, meanings: dict[Words, 
 def _said(text: str) -> list[Words]:
     """Its clauses, less an opening such as "The right answer is", unless that is all there is."""
     return _without(_LEAD_IN, every := clauses(text)) or every
-
-
-def _flat(reply: list[Words]) -> Words:
-    return stems(word for clause in reply for word in clause)
 
 
 def _after(reply: list[Words], count: int) -> tuple[Words, Words]:

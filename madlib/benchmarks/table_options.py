@@ -56,11 +56,12 @@ class OptionColumns:
     def letter(self, answer: str, options: list[str]) -> str:
         """An answer may be the option's letter, its text, or both; or its column's name or number."""
         meanings = set(letters_of(answer, options))
+        typed = typed_words(answer)
         for place, (letter, option) in enumerate(zip(ascii_uppercase, options, strict=False)):
             spellings = [letter, f"{letter} {option}", f"option {letter}", *self.names[place : place + 1]]
             if self._first_number is not None:
                 spellings.append(str(self._first_number + place))
-            if typed_words(answer) in map(typed_words, spellings):
+            if typed in map(typed_words, spellings):
                 meanings.add(letter)
         if len(meanings) != 1:
             fault = f"could be option {' or '.join(sorted(meanings))}" if meanings else "is none of the options"

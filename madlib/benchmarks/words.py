@@ -72,7 +72,7 @@ def clauses(text: str) -> list[Words]:
 
 def words(text: str) -> Words:
     """Equal for two texts that give the same answer."""
-    return stems(word for clause in clauses(text) for word in clause)
+    return stems(clauses(text))
 
 
 def typed_words(text: str) -> Words:
@@ -80,8 +80,9 @@ def typed_words(text: str) -> Words:
     return tuple(filter(None, _tokens(text)))
 
 
-def stems(some_words: Iterable[str]) -> Words:
-    return tuple(map(_stem, some_words))
+def stems(some_clauses: Iterable[Words]) -> Words:
+    """Their words in one row, with no difference between singular and plural."""
+    return tuple(_stem(word) for clause in some_clauses for word in clause)
 
 
 def _tokens(text: str) -> list[str]:

@@ -93,9 +93,12 @@ class Adapter(ABC, Generic[Media]):
     def arrange(self, media: Media) -> PreparedClip:
         """Lay what `read` gave out as prompts. The network runs later, and only for the branches that are used."""
 
-    def prepare(self, clip: Clip, budget: int, media: Media | None = None) -> PreparedClip:
-        """`read`, unless its result is given as `media`, and `arrange`."""
-        prepared = self.arrange(self.read(clip, budget) if media is None else media)
+    def prepare(self, clip: Clip, budget: int) -> PreparedClip:
+        return self.prepare_from(clip, self.read(clip, budget))
+
+    def prepare_from(self, clip: Clip, media: Media) -> PreparedClip:
+        """`arrange`, with a note on which tracks the model is given if the clip has others."""
+        prepared = self.arrange(media)
         given = prepared.given
         taken = {"video": given.frame_times, "audio": given.sound_seconds}
         prepared.given = replace(given, notes=given.notes + tuple(v for k, v in clip.tracks.items() if taken[k]))

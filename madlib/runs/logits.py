@@ -19,6 +19,11 @@ class Candidates:
     def span(self, question: int) -> np.ndarray:
         return self.starts[question] + np.arange(self.counts[question])
 
+    def of_question(self, question: int) -> dict[str, np.ndarray]:
+        """Its candidates' logits, by branch."""
+        span = self.span(question)
+        return {branch: logits[span] for branch, logits in self.branches.items()}
+
     def winners(self, coefficients: np.ndarray) -> np.ndarray:
         """Where each question's chosen candidate stands among all. The first wins a tie."""
         # In float32 and in live decoding's order, so that even the rounding is the same.

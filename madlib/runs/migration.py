@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -23,12 +22,12 @@ def upgraded_questions(table: pa.Table, benchmark: str) -> pa.Table:
     choices = table["choices"].combine_chunks()
     rows = table.drop_columns("choices").to_pylist()
     for place, row in enumerate(rows):
-        if row["max_tokens"] == PHRASE_TOKENS and benchmark == "table":
+        row["form"] = _form(row["max_tokens"], choices[place])
+        if row["form"] is Form.SHORT_ANSWER and benchmark == "table":
             # Its choices were all the table's answers, and its label the first that looked alike, as C does C#.
-            row |= {"form": Form.SHORT_ANSWER, "choices": [], "label": json.loads(row["fields"]).get("answer")}
+            row |= {"choices": [], "label": json.loads(row["fields"]).get("answer")}
         else:
             row["choices"] = choices[place].as_py()
-            row["form"] = _form(row)
         row["key"] = question_key(row)
     return pa.Table.from_pylist(rows, SCHEMAS["questions"])
 
@@ -57,12 +56,12 @@ def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
             yield upgraded_records(kind, file.read_row_group(group), keys)
 
 
-def _form(question: dict[str, Any]) -> Form:
-    if question["max_tokens"] == PHRASE_TOKENS:
+def _form(max_tokens: int, choices: pa.ListScalar) -> Form:
+    if max_tokens == PHRASE_TOKENS:
         return Form.SHORT_ANSWER
-    if not question["choices"]:
+    if not len(choices):
         return Form.FREE_TEXT
-    return Form.YES_NO if tuple(question["choices"]) == YES_NO else Form.LETTER
+    return Form.YES_NO if tuple(choices.as_py()) == YES_NO else Form.LETTER
 
 
 def _ids_and_clips(table: pa.Table) -> Iterator[tuple[str, str]]:

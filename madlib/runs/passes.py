@@ -57,11 +57,11 @@ def run_tasks(
             mininterval=1,
         ) as bar,
     ):
-        for job, read in zip(jobs, reads, strict=True):
+        for (_, clip_tasks), read in zip(jobs, reads, strict=True):
             started = perf_counter()
             wait([read])
             waited += perf_counter() - started
-            records = passes.record_clip(job, read)
+            records = passes.record_clip(clip_tasks, read)
             for kind, rows in records.items():
                 store.append(kind, rows)
             for row in (row for rows in records.values() for row in rows if row.get("error")):
@@ -69,7 +69,7 @@ def run_tasks(
                     bar.clear()
                     logger.warning("Question %s failed: %s", row["id"], row["error"])
                 bar.set_postfix(failed=failures, refresh=False)
-            bar.update(len(job[1]))
+            bar.update(len(clip_tasks))
     return waited
 
 
@@ -98,15 +98,13 @@ class _Passes:
         clip = decoder.open(ClipSource.find(video, audio, start, end, self._settings["reader"]))
         return clip, self._adapter.read(clip, budget)
 
-    def record_clip(self, job: Job, read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
-        budget, tasks = job
-
+    def record_clip(self, tasks: list[Task], read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
         @cache
         def prepared() -> PreparedClip:
             try:
                 clip, media = read.result()
                 self._model.check_senses(clip)
-                return self._adapter.prepare(clip, budget, media)
+                return self._adapter.prepare_from(clip, media)
             except InputError as error:
                 raise BadInput(error) from None
 

@@ -52,10 +52,10 @@ class Judge:
     """For a table of questions with the columns form, prompt, choices and label."""
 
     def __init__(self, questions: pd.DataFrame) -> None:
-        self._labels = questions["label"].to_numpy(object)
+        self.labels = questions["label"].to_numpy(object)
         self._is_judged = (questions["form"] != Form.FREE_TEXT).to_numpy()
         self.is_letter = (questions["form"] == Form.LETTER).to_numpy()
-        columns = self._labels, questions["choices"].tolist(), questions["prompt"].tolist(), self.is_letter
+        columns = self.labels, questions["choices"].tolist(), questions["prompt"].tolist(), self.is_letter
         self.rubrics = [
             Rubric(label if isinstance(label, str) else None, choices, options_in(prompt, choices) if is_letter else ())
             for label, choices, prompt, is_letter in zip(*columns, strict=True)
@@ -66,7 +66,7 @@ class Judge:
         rows = zip(texts, self.rubrics, self._is_judged.tolist(), strict=True)
         answers = np.array([judge(text, rubric) if text and judged else None for text, rubric, judged in rows], object)
         failed, answered = np.array([text is None for text in texts]), answers.astype(bool)
-        return Verdicts(answers, answered & (answers == self._labels), failed, self._is_judged & ~failed & ~answered)
+        return Verdicts(answers, answered & (answers == self.labels), failed, self._is_judged & ~failed & ~answered)
 
     def no_letter(self, texts: Sequence[str | None]) -> np.ndarray:
         """Which letter questions got a reply that is none of their letters."""

@@ -14,7 +14,6 @@ import pandas as pd
 
 from madlib.benchmarks import find_benchmark
 from madlib.benchmarks.question import Form
-from madlib.distortion import BRANCHES
 from madlib.errors import InputError
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, PAPER_GAMMAS, RULES, Rule
@@ -133,17 +132,16 @@ class Run:
 
     def candidates(self, question_id: str) -> pd.DataFrame:
         """One question's stored tokens, with their text and each branch's logit."""
-        span = self.logits.span(self._place(question_id, self.recorded, "logits"))
-        logits = {branch: self.logits.branches[branch][span] for branch in BRANCHES}
+        place = self._place(question_id, self.recorded, "logits")
+        span, logits = self.logits.span(place), self.logits.of_question(place)
         return pd.DataFrame(
             {"text": self.logits.texts(span), **logits}, pd.Index(self.logits.tokens[span], name="token")
         )
 
     def letter_logits(self, question_id: str) -> pd.DataFrame:
         """Each branch's logit for each letter of a question that is scored as a forced choice."""
-        choices = self.logits.choices
-        span = choices.span(self._place(question_id, self.recorded[self.logits.forced], "letters' logits"))
-        return pd.DataFrame({branch: choices.branches[branch][span] for branch in BRANCHES}, LETTERS[: len(span)])
+        place = self._place(question_id, self.recorded[self.logits.forced], "letters' logits")
+        return pd.DataFrame(self.logits.choices.of_question(place), LETTERS[: self.logits.choices.counts[place]])
 
     def predict(
         self, method: Source = "mad", gamma: float = GAMMA, query: int = 0, scored_only: bool = False

@@ -31,7 +31,7 @@ class Scorer:
     ) -> None:
         if questions.empty:
             raise InputError("None of these questions has an answer to score against. Use predict, or --export.")
-        self.judge, self._labels = Judge(questions), questions["label"].to_numpy(object)
+        self.judge = Judge(questions)
         self._yes_no = (questions["form"] == Form.YES_NO).to_numpy()
         self._metrics = benchmark.metrics if self._yes_no.any() else ()
         self.clips, distinct = pd.factorize(questions["clip"])
@@ -49,13 +49,13 @@ class Scorer:
     def score(self, texts: Texts, free_texts: Texts | None = None) -> pd.DataFrame:
         """Percentages, with a bootstrap interval from `low` to `high` for the accuracy.
 
-        Where some of `texts` are forced choices, `free_texts` are what the model said.
+        `free_texts` are what the model said, where `texts` may hold forced choices. They give `no_letter`.
         """
         answers, correct, failed, unparsed = self.judge(texts)
         low, high = self._interval(correct)
         counts = {"n": np.ones_like(correct), "failed": failed, "unparsed": unparsed}
-        if self.judge.is_letter.any():
-            counts["no_letter"] = self.judge.no_letter(texts if free_texts is None else free_texts)
+        if free_texts is not None and self.judge.is_letter.any():
+            counts["no_letter"] = self.judge.no_letter(free_texts)
         totals = {name: self._rows.count(of) for name, of in counts.items()}
         columns = {"accuracy": self._rows.percent(correct), "low": low, "high": high, **totals}
         return pd.DataFrame(columns | self._official(answers), self._index)
@@ -85,7 +85,7 @@ class Scorer:
             return {}
         said_yes, is_yes, is_no = (
             self._yes_no & (values == word)
-            for values, word in ((answers, "yes"), (self._labels, "yes"), (self._labels, "no"))
+            for values, word in ((answers, "yes"), (self.judge.labels, "yes"), (self.judge.labels, "no"))
         )
         hits = said_yes & is_yes
         ratios = {

@@ -96,11 +96,11 @@ def _candidates(run: "Run") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     logits, forced = run.logits, {row: place for place, row in enumerate(run.logits.forced.tolist())}
     points, right = [], []
     for row, rubric in enumerate(run.judge.rubrics[question] for question in run.recorded):
-        source, span = (
-            (logits.choices, logits.choices.span(forced[row])) if row in forced else (logits, logits.span(row))
-        )
-        texts = rubric.choices if row in forced else logits.texts(span)
-        points.append(np.stack([source.branches[branch][span] for branch in BRANCHES], axis=1))
+        if row in forced:
+            texts, by_branch = rubric.choices, logits.choices.of_question(forced[row])
+        else:
+            texts, by_branch = tuple(logits.texts(logits.span(row))), logits.of_question(row)
+        points.append(np.stack([by_branch[branch] for branch in BRANCHES], axis=1))
         right += [rubric.label is not None and judge(text, rubric) == rubric.label for text in texts]
     owners = np.arange(len(points)).repeat([len(each) for each in points])
     return owners, np.concatenate(points).astype(float), np.array(right)
@@ -118,6 +118,5 @@ def _cross_validate(run: "Run", choose: Callable[[np.ndarray], tuple[Any, Texts]
         accuracies = {"tuned": scorer.overall(correct, training), "held_out": scorer.overall(correct, ~training)}
         rows.append({"choice": choice, **accuracies})
     replies = held_out.tolist()
-    score = scorer.score(replies).drop(columns="no_letter", errors="ignore")  # it needs the free replies
     best, _ = choose(np.ones(len(fold_of), bool))
-    return Selection(best, pd.DataFrame(rows).rename_axis("fold"), score, replies)
+    return Selection(best, pd.DataFrame(rows).rename_axis("fold"), scorer.score(replies), replies)

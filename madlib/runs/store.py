@@ -72,13 +72,13 @@ class Store:
     def questions(self) -> pa.Table:
         if not (path := self.folder / "questions.parquet").exists():
             return SCHEMAS["questions"].empty_table()
-        benchmark = self.settings()["benchmark"]
+        settings = self.settings()
         with open_parquet(path) as file:
             table = file.read(use_threads=False)
             if "key" not in table.column_names:
-                table = migration.upgraded_questions(table, benchmark)
+                table = migration.upgraded_questions(table, settings["benchmark"])
             table = table.select(SCHEMAS["questions"].names)
-        return self._relocated(table)
+        return self._relocated(table, settings)
 
     def describe(self, settings: dict[str, Any], questions: list[dict[str, Any]]) -> None:
         """Call it under the run's lock. This is where a run of an earlier format is migrated."""
@@ -165,10 +165,10 @@ class Store:
     def _format_1_keys(self) -> migration.Keys:
         return migration.keys_by_id_and_clip(self.questions()) if self.exists and self.settings()["format"] == 1 else {}
 
-    def _relocated(self, questions: pa.Table) -> pa.Table:
+    def _relocated(self, questions: pa.Table, settings: dict[str, Any]) -> pa.Table:
         """If the run has moved, media that moved with it is found at the same place relative to it."""
         here = _full_path(self.folder)
-        if (there := self.settings().get("folder", here)) == here:
+        if (there := settings.get("folder", here)) == here:
             return questions
 
         @cache
