@@ -74,6 +74,15 @@ def test_an_mp3_with_lyrics_is_heard_whole(tmp_path):
     np.testing.assert_allclose(heard[:31_000], expected[:31_000], atol=1e-5)
 
 
+def test_an_mp3_that_has_lost_sound_in_its_middle_is_refused(tmp_path):
+    whole = (FOLDER / "padded.mp3").read_bytes()
+    (tmp_path / "hole.mp3").write_bytes(whole[:4000] + bytes(3000) + whole[7000:])
+    with pytest.raises(InputError, match=r"hole\.mp3 is damaged: its sound just before 0\.\d s"):
+        read_clip(tmp_path / "hole.mp3").sound()
+    (tmp_path / "twice.mp3").write_bytes(whole * 2)  # with padding between the two
+    assert pitch(read_clip(tmp_path / "twice.mp3").sound(), 3.5) == pytest.approx(440, abs=5)
+
+
 def test_only_channels_that_cancel_are_inverted(tmp_path):
     left, other = random_sound(2), random_sound(2, seed=1)
     wide = other - 0.5 * left

@@ -13,8 +13,6 @@ from madlib.errors import InputError
 
 # These state their true length and every frame's time, so they can be checked for truncation and searched by time.
 INDEXED_FORMATS = ("mov", "matroska")
-# Bare frames of sound, between which tags and padding may stand. A player skips those.
-TAGGED_FORMATS = ("mp3", "aac")
 UNKNOWN_RIFF_SIZE = 0x7FFF0000  # a program that writes to a pipe states this much or more
 CODEC_PADDING = 0.1  # seconds of silence that an encoder may add to a sound
 TRUNCATION_SLACK = 0.5  # seconds by which a whole file's stated length may exceed its packets

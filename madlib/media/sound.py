@@ -1,6 +1,7 @@
 """The sound of a file, as mono samples."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,17 @@ import av
 import numpy as np
 import soxr
 
-from madlib.media.container import TAGGED_FORMATS, Track, open_container
+from madlib.errors import InputError
+from madlib.media.container import Track, open_container
 
 SAMPLE_RATE = 16_000
 PREROLL = 1.0  # seconds decoded before a window, because a codec's frames depend on earlier ones
 LONGEST_JITTER = 0.05  # seconds; a larger jump in the timestamps is a real gap
 PHASE_SECONDS = 0.5  # for which the channels' polarity is judged at a time
 CANCELLED = 0.05  # if averaging the channels leaves less than this share of their power, they are in antiphase
+# Bare frames of sound, between which one file's tags and the next one's header may stand.
+TAGGED_FORMATS = ("mp3", "aac")
+TAG = re.compile(rb"ID3|TAG|LYRICS|Xing|Info")
 
 Block = tuple[int, float, np.ndarray]  # a sample rate, a time from the clip's first moment, and samples
 
@@ -68,24 +73,41 @@ class Sound:
         with open_container(self.path) as container:
             stream = container.streams[self.track.index]
             assert isinstance(stream, av.AudioStream)
-            for packet in container.demux(stream):
-                if is_timed and zero is not None and packet.pts and packet.pts * packet.time_base - zero < start:
-                    continue
-                try:
-                    frames = packet.decode()
-                except av.InvalidDataError:
-                    if container.format.name not in TAGGED_FORMATS:
-                        raise
-                    continue
-                for frame in frames:
-                    if is_timed and frame.time is not None:
-                        zero = frame.time if zero is None else zero
-                        time = frame.time - zero
-                    if end is not None and time > end:
-                        return
-                    if is_timed or time >= start:
-                        yield time, frame
-                    time += frame.samples / frame.rate
+            packets = (
+                packet
+                for packet in container.demux(stream)
+                if not (is_timed and zero is not None and packet.pts and packet.pts * packet.time_base - zero < start)
+            )
+            if container.format.name in TAGGED_FORMATS:
+                frames = _between_tags(self.path, packets)
+            else:
+                frames = (frame for packet in packets for frame in packet.decode())
+            for frame in frames:
+                if is_timed and frame.time is not None:
+                    zero = frame.time if zero is None else zero
+                    time = frame.time - zero
+                if end is not None and time > end:
+                    return
+                if is_timed or time >= start:
+                    yield time, frame
+                time += frame.samples / frame.rate
+
+
+def _between_tags(path: Path, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
+    """What cannot be decoded is skipped at either end, and where it holds a tag. Anywhere else, sound was lost."""
+    has_begun = is_broken = is_tagged = False
+    for packet in packets:
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            frames, is_broken = [], True
+        if not frames:
+            is_tagged = is_tagged or TAG.search(bytes(packet)) is not None
+            continue
+        if has_begun and is_broken and not is_tagged:
+            raise InputError(f"{path} is damaged: its sound just before {frames[0].time:.1f} s cannot be decoded.")
+        has_begun, is_broken, is_tagged = True, False, False
+        yield from frames
 
 
 def _mono(blocks: Iterator[Block]) -> Iterator[Block]:
