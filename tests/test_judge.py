@@ -170,6 +170,10 @@ def test_replies_made_elsewhere_are_judged_row_by_row(run, caplog):
     assert "1 of the 6 questions with an answer have no reply" in caplog.text
 
 
+def test_a_reply_that_pandas_read_as_a_number_is_text(run):
+    assert run.predict(pd.Series({"c": 2, "d": None}))["prediction"][2:4].tolist() == ["2.0", "failed"]
+
+
 def test_a_runs_own_texts_score_as_the_run_does(cmm_run):
     replies = cmm_run.predict("mad").set_index("id")["text"].sample(frac=1, random_state=0).rename(index=int)
     assert cmm_run.score(replies).equals(cmm_run.score("mad"))

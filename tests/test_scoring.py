@@ -13,6 +13,7 @@ import madlib
 from madlib.benchmarks import BENCHMARKS
 from madlib.benchmarks.question import YES_NO
 from madlib.cli import main
+from madlib.runs.predictions import Predictions
 from madlib.runs.scoring import Scorer
 from madlib.runs.selection import fit_rule
 
@@ -65,6 +66,9 @@ def test_cmms_file_keeps_failures_in_the_denominator(tmp_path, scored):
     result = scored(tmp_path / "answers.json")
     assert [result[key] for key in ("overall", "n", "failed", "pa", "hr")] == [10, 10, 9, 100, 0]
     assert main(["score", str(tmp_path / "answers.json"), "--gamma", "1"]) == 1
+    (tmp_path / "coded.json").write_text(json.dumps(row | {"answer": "yes", "pred": 1}))
+    with pytest.raises(madlib.InputError, match="row 1: the reply must be text, not 1"):
+        Predictions(tmp_path / "coded.json")
 
 
 def test_a_runs_score_is_the_mean_of_its_predictions(cmm_run, scored):

@@ -92,7 +92,12 @@ def given_replies(series: pd.Series, ids: Sequence[str], scored: np.ndarray, kno
         raise InputError(f"The question {index[index.duplicated()][0]!r} has several replies.")
     by_id, replies = dict(zip(index, series.tolist(), strict=True)), Replies.blank(np.full(len(ids), None))
     for row, each in enumerate(ids):
-        replies.texts[row], replies.errors[row] = text_and_error(by_id.get(each), f"The reply to {each!r}")
+        reply = by_id.get(each)
+        if pd.isna(reply) is True:
+            reply = None
+        elif isinstance(reply, Real) and not isinstance(reply, bool):  # pandas reads a column of counts as numbers
+            reply = str(reply)
+        replies.texts[row], replies.errors[row] = text_and_error(reply, f"The reply to {each!r}")
     if missing := (scored & (replies.errors == NO_REPLY)).sum():
         logger.warning(
             "%s of the %s questions with an answer have no reply, and count as failed.", missing, scored.sum()
@@ -101,11 +106,11 @@ def given_replies(series: pd.Series, ids: Sequence[str], scored: np.ndarray, kno
 
 
 def text_and_error(reply: object, subject: str) -> tuple[str | None, str | None]:
-    if pd.isna(reply) is True:
+    if reply is None:
         return None, NO_REPLY
-    if isinstance(reply, bool) or not isinstance(reply, str | Real):  # pandas reads a column of counts as numbers
+    if not isinstance(reply, str):
         raise InputError(f"{subject} must be text, not {reply!r}.")
-    check_unicode(text := str(reply), subject)
-    return (
-        (None, text.lstrip().removeprefix(ERROR_MARK).strip()) if text.lstrip().startswith(ERROR_MARK) else (text, None)
-    )
+    check_unicode(reply, subject)
+    if reply.lstrip().startswith(ERROR_MARK):
+        return None, reply.lstrip().removeprefix(ERROR_MARK).strip()
+    return reply, None
