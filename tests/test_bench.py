@@ -1,11 +1,11 @@
 """The benchmark runs, and compares like with like. No test asserts a time."""
 
 import json
-import math
 
 import pytest
 import torch
 
+from madlib.bench.asking import _media_seconds
 from madlib.bench.flops import flops_section
 from madlib.bench.measure import peak_tensor_megabytes
 from madlib.bench.stock import Stock
@@ -15,15 +15,19 @@ from madlib.models.videollama2 import synthetic
 
 
 def test_bench_compares_the_same_answers(capsys, monkeypatch):
+    def negligible(*arguments):
+        """Model time is a total less this. On a tiny model, the machine's load would decide its sign."""
+        measured = _media_seconds(*arguments)
+        assert min(measured.values()) > 0
+        return dict.fromkeys(measured, 1e-9)
+
+    monkeypatch.setattr("madlib.bench.asking._media_seconds", negligible)
     monkeypatch.setattr("madlib.bench.recording.STUDY_CLIPS", 1)
     assert main(["bench", "--size", "tiny", "--repeats", "1", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["same_answers"]
     assert {each["section"] for each in result["measurements"]} == {"ask", "study", "replay", "flops"}
-    for each in result["measurements"]:
-        values = [each["value"], *each["baselines"].values()]
-        # Model time is the difference of two timings, so on a tiny model its sign depends on the machine's load.
-        assert all(map(math.isfinite, values)) if "model time" in each["case"] else min(values) > 0, each
+    assert all(min([each["value"], *each["baselines"].values()]) > 0 for each in result["measurements"])
 
 
 def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, film):
