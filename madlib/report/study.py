@@ -179,9 +179,12 @@ class Study:
         else:
             lacking = f"The data folder has no {recorder.data(need).name}/ for {title}"
         run = recorder.stored(need)
-        if run is None or run.unrecorded:  # such questions would count as wrong
-            cause = f"The run of {title} lacks {run.unrecorded:,} of its questions" if run else lacking
-            print(f"{cause}, so it is skipped.")
+        if run is None:
+            print(f"{lacking}, so it is skipped.")
+            return None
+        title = run.benchmark.title
+        if run.unrecorded:  # such questions would count as wrong
+            print(f"The run of {title} lacks {run.unrecorded:,} of its questions, so it is skipped.")
             return None
         if len(run.failures):
             print(f"{len(run.failures):,} questions of {title} failed, and count as wrong.")
