@@ -1,10 +1,8 @@
 """Decoding rules. Each is linear in the four branches' logits, so a rule maps weights and gamma to four numbers."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from madlib.errors import InputError
 from madlib.extraction import Weights
 
 GAMMA = 2.5
@@ -21,7 +19,8 @@ class Coefficients(NamedTuple):
     t: float = 0.0
 
 
-Rule = Callable[[Weights, float], Sequence[float] | Mapping[str, float]]
+# Takes the weights and gamma. A rule with a third parameter that has no default is also given the Evidence.
+Rule = Callable[..., Sequence[float] | Mapping[str, float]]
 
 
 def mad(w: Weights, gamma: float) -> Coefficients:
@@ -43,11 +42,6 @@ def argmax(w: Weights, gamma: float) -> Coefficients:
         a=(1 + gamma) * wins.a - gamma * wins.av,
         t=-gamma * (wins.v + wins.a),
     )
-
-
-def vcd(w: Weights, gamma: float, alpha: float) -> Coefficients:
-    """Both streams against the branch that lacks the picture, which VCD takes away with noise."""
-    return Coefficients(av=1 + alpha, a=-alpha)
 
 
 def vcd_extended(w: Weights, gamma: float, alpha: float = VCD_EXTENDED_ALPHA) -> Coefficients:
@@ -73,16 +67,3 @@ RULES: dict[str, Rule] = {
 def fuse(branch_logits: Mapping[str, Any], coefficients: Coefficients) -> Any:
     """Eq. 9: the branches' logits, [vocab] each as tensors or arrays, give [vocab]. One at zero may be left out."""
     return sum(getattr(coefficients, branch) * logits for branch, logits in branch_logits.items())
-
-
-def branch_coefficients(rule: Rule, weights: Weights, gamma: float) -> Coefficients:
-    """Apply a rule, which may be a user's own, and check what it returns."""
-    result = rule(weights, gamma)
-    try:
-        named = result if isinstance(result, Mapping) else dict(zip(Coefficients._fields, result, strict=True))
-        coefficients = Coefficients(**{branch: float(scale) or 0.0 for branch, scale in named.items()})  # never -0.0
-    except (TypeError, ValueError):
-        raise InputError(f"A rule must return a number for each of av, v, a and t, not {result!r}.") from None
-    if not any(coefficients) or not all(map(math.isfinite, coefficients)):
-        raise InputError(f"A rule's coefficients must be finite and not all zero; got {coefficients}.")
-    return coefficients

@@ -1,32 +1,42 @@
-"""`load` and `Model.ask`: options are checked, clips are remembered, and the decoding loop is run."""
+"""`load`, `wrap` and `Model`: from a clip and a question to the decoding loop."""
 
 import json
 import logging
-import math
 import threading
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from transformers import ProcessorMixin
 
-from madlib.answer import Answer, Step
-from madlib.avcd import avcd_logits
-from madlib.decoding import assess, decode, fused_branches
-from madlib.distortion import BRANCHES
-from madlib.errors import InputError, OutOfMemory
-from madlib.extraction import QUERIES, Weights, assessment_prompt, modality_weights
-from madlib.fusion import GAMMA, Rule, branch_coefficients
-from madlib.hub import cached_commit
-from madlib.media import Clip, ClipSource
-from madlib.media.clip import PathLike
-from madlib.models.adapter import Adapter, PreparedClip
-from madlib.models.devices import free_unused_memory, hardware_name, is_out_of_memory
-from madlib.models.kernels import chosen_kernels
-from madlib.models.loading import Loader
-from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, Method, check_all_used, check_question, choose_method
+from madlib.adapters.adapter import Adapter, PreparedClip
+from madlib.adapters.devices import free_unused_memory, input_device, is_out_of_memory
+from madlib.adapters.kernels import chosen_kernels
+from madlib.adapters.loading import Loader, choose_adapter
+from madlib.adapters.wrapping import borrowed, unwrapped, weights_digest
+from madlib.common.errors import InputError, OutOfMemory, check_whole
+from madlib.common.hub import cached_commit
+from madlib.decoding.answer import Answer
+from madlib.decoding.loop import generate
+from madlib.decoding.request import Request
+from madlib.extraction import QUERIES, Weights, assessment_prompt
+from madlib.fusion import GAMMA
+from madlib.media import Clip, ClipSource, FileClip, PathLike
+from madlib.methods import MethodLike, as_method
+from madlib.options import (
+    DEFAULT_MODEL,
+    MAX_NEW_TOKENS,
+    Frames,
+    Prompt,
+    Sampling,
+    check_groups,
+    check_question,
+    spaced_instruction,
+)
 
-ROOM_STEP = 512  # context is set aside for text in steps of this, so that most questions share one fit of a clip
 CACHED_CLIPS = 2
 
 Result = TypeVar("Result")
@@ -35,15 +45,16 @@ logger = logging.getLogger("madlib")
 
 
 class Model:
-    """A loaded model. It keeps its latest clips' prefixes, and answers one question at a time."""
+    """What `load` and `wrap` return. It keeps the KV caches of its last two clips. Threads that share it take turns."""
 
     def __init__(self, name: str, adapter: Adapter, commit: str | None = None) -> None:
         self.name, self.adapter = name, adapter
         self.commit = commit  # of a model from the hub
         self.disclaimer: str = getattr(adapter.network.config, "disclaimer", "")  # goes wherever its results are shown
-        self._clips: dict[ClipSource, tuple[int, PreparedClip]] = {}
-        self._lock, self._answering = threading.RLock(), False
-        self._ignored_streams: set[str] = set()
+        self._clips: dict[Hashable, tuple[int, PreparedClip]] = {}  # each with the budget that it was fitted to
+        self._last_request: tuple[Hashable, Request] | None = None  # of branch_logits
+        self._lock = threading.RLock()
+        self._is_busy = False
 
     def __repr__(self) -> str:
         network = self.adapter.network
@@ -54,181 +65,231 @@ class Model:
         clip: PathLike | Clip,
         question: str,
         audio: PathLike | None = None,
-        method: str | Rule = "mad",
-        gamma: float = GAMMA,
+        method: MethodLike = "mad",
+        gamma: float | None = None,
         max_new_tokens: int = MAX_NEW_TOKENS,
         *,
-        start: float | None = None,
-        end: float | None = None,
-        reader: str | None = None,
-        alpha: float | None = None,
-        distortion: str | None = None,
-        plausibility: float | None = None,
+        prompt: Prompt = Prompt(),
+        frames: Frames = Frames(),
+        sampling: Sampling = Sampling(),
+        choices: Sequence[str] = (),
         query: str = QUERIES[0],
         stream: Callable[[str], object] | None = None,
         keep_logits: bool = False,
-        every_branch: bool = False,
+        **options: Any,
     ) -> Answer:
-        """Answer a question, sent as typed, about a file or a Clip.
+        """Answer a question, sent as typed, about a file or a `Clip`.
 
-        audio, start, end, reader: as in `read_clip`.
-        method: a name in `options.METHODS`, or a function from weights and gamma to four coefficients.
-        alpha: the strength of vcd, vcd-extended and avcd, which take no gamma.
-        distortion: how a branch lacks a stream: "removal", "noise" or "masking".
-        plausibility: bar tokens that plain decoding finds less than this times as likely as its favourite.
-        query: the wording of the modality query.
-        stream: called with each new piece of the answer's text.
-        keep_logits: keep every branch's full logits in `answer.steps`.
-        every_branch: also run the branches that the rule does not use.
+        - `method`: a built-in method's name, a rule, or a `Method`.
+        - `gamma`: the strength of the contrast. The default is the method's own, 2.5 for MAD and for rules.
+        - `prompt`, `frames`, `sampling`: see `Prompt`, `Frames` and `Sampling`.
+        - `choices`: the answers for a rule's evidence, such as `("yes", "no")`. It does not force one.
+        - `query`: the wording of the modality query. `madlib.extraction.QUERIES` has the paper's five.
+        - `stream`: called with each new piece of the answer's text.
+        - `keep_logits`: keep each step's full logits in `answer.steps`.
+        - `audio` and the options `start`, `end` and `reader`: as in `read_clip`.
+        - Other options are the method's, such as `alpha`, `plausibility`, `distortion` and `every_branch`.
         """
-        chosen = choose_method(method, gamma, distortion, plausibility, alpha)
-        check_all_used(chosen, gamma, every_branch)
-        check_question(question, max_new_tokens)
-        if isinstance(clip, Clip) and (audio, start, end, reader) != (None,) * 4:
-            raise InputError("This clip has already been read: give audio, start, end and reader to read_clip.")
-        source = clip if isinstance(clip, Clip) else ClipSource.find(clip, audio, start, end, reader)
+        source = _source(clip, audio, **{name: options.pop(name, None) for name in ("start", "end", "reader")})
+        options["every_branch"] = options.get("every_branch") or None  # False suits a method with no branches too
+        chosen = as_method(method, gamma=gamma, **options)
+        chosen.check_model(self.adapter.model_type)
+        if gamma not in (None, GAMMA) and chosen.gamma is None and hasattr(chosen, "alpha"):
+            logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", chosen.name, chosen.alpha)
+        check_whole(max_new_tokens=max_new_tokens or 0)
+        check_groups(sampling=sampling)
+        if not isinstance(choices, list | tuple) or not all(isinstance(each, str) and each for each in choices):
+            raise InputError(f'choices must be a list of words, such as ("yes", "no"), not {choices!r}.')
 
-        def work() -> Answer:
-            prepared = self._prepare(source, self.budget(assessment_prompt(question, query), max_new_tokens))
-            [word_logits] = assess(self.adapter, prepared, question, [query])
-            weights = modality_weights(word_logits, self.adapter.missing_modality)
-            return self.answer(prepared, question, weights, chosen, max_new_tokens, stream, keep_logits, every_branch)
+        def answer() -> Answer:
+            request = self._request(source, question, prompt, frames, query, max_new_tokens, choices)
+            return generate(request, chosen, max_new_tokens, sampling, keep_logits, stream)
 
-        return self.compute(work)
+        return self.compute(answer)
 
-    def answer(
+    def ask_many(self, clip: PathLike | Clip, questions: Sequence[str], **options: Any) -> list[Answer]:
+        """`ask` for each question in turn, with the same options. The clip is prefilled once."""
+        if isinstance(questions, str):
+            raise InputError("questions must be a list. For one question, use ask.")
+        return [self.ask(clip, question, **options) for question in questions]
+
+    def assess(
         self,
-        clip: PreparedClip,
+        clip: PathLike | Clip,
         question: str,
-        weights: Weights,
-        method: Method,
-        max_new_tokens: int,
-        stream: Callable[[str], object] | None = None,
-        keep_logits: bool = False,
-        every_branch: bool = False,
-    ) -> Answer:
-        """The part of `ask` that follows self-assessment. Call it inside `compute`."""
-        if method.rule:
-            coefficients = branch_coefficients(method.rule, weights, method.gamma)
-            prompts = clip.distorted(method.distortion)
-            also = BRANCHES if every_branch else ["av"] * bool(method.plausibility)
-            source = fused_branches(self.adapter, prompts, question, coefficients, also)
-        else:
-            assert method.alpha is not None
-            coefficients = None
-            source = avcd_logits(self.adapter, clip.prompts["av"], question, method.alpha)
-        tokens = islice(decode(self.adapter, source, method.plausibility, keep_logits), max_new_tokens)
-        steps = list(self._streamed(tokens, stream) if stream else tokens)
-        return Answer(
-            text=self._text(steps),
-            weights=weights,
-            method=method.name,
-            gamma=method.gamma if method.alpha is None else None,
-            alpha=method.alpha,
-            finished=steps[-1].chosen.token in self.adapter.end_tokens,
-            coefficients=coefficients,
-            given=clip.given,
-            steps=steps,
-        )
+        *,
+        query: str = QUERIES[0],
+        prompt: Prompt = Prompt(),
+        frames: Frames = Frames(),
+        **reading: Any,
+    ) -> Weights:
+        """Eq. 6: how much the model says that the question needs both streams, the video and the audio.
+
+        The options are as in `ask`, and `reading` are those of `read_clip`.
+        """
+        source = _source(clip, **reading)
+        return self.compute(lambda: self._request(source, question, prompt, frames, query).weights)
+
+    def branch_logits(
+        self,
+        clip: PathLike | Clip,
+        question: str,
+        tokens: Sequence[int] = (),
+        *,
+        distortion: str = "removal",
+        prompt: Prompt = Prompt(),
+        frames: Frames = Frames(),
+        **reading: Any,
+    ) -> dict[str, np.ndarray]:
+        """The logits of `av`, `v`, `a` and `t`, float32 [vocab] each, for the token that follows the answer `tokens`.
+
+        A call that adds a token to the last call's costs one step. The options are as in `assess`.
+        """
+        source = _source(clip, **reading)
+        as_method("mad", distortion=distortion)
+        answer = self._checked_tokens(tokens)
+
+        def logits() -> dict[str, np.ndarray]:
+            request = self._request(source, question, prompt, frames, QUERIES[0], max(len(answer) + 1, MAX_NEW_TOKENS))
+            key = request.clip, request.question, prompt.history
+            if not self._last_request or self._last_request[0] != key:
+                self._last_request = key, request
+            by_branch = self._last_request[1].branch_logits(answer, distortion=distortion)
+            return {branch: values.cpu().numpy().copy() for branch, values in by_branch.items()}
+
+        return self.compute(logits)
 
     @property
-    def hardware(self) -> str:
-        return hardware_name(self.adapter.device)
+    def end_tokens(self) -> set[int]:
+        """The tokens that end an answer."""
+        return self.adapter.end_tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """An answer's tokens as its text."""
+        return self.adapter.text(self._checked_tokens(tokens))
+
+    def forget(self) -> None:
+        """Free the KV caches."""
+        self.compute(self._free_caches)
 
     def describe(self) -> dict[str, Any]:
-        """Whatever beside its weights decides its answers, as plain values."""
+        """Whatever decides its answers beside its files and the options, as plain values for a run to keep."""
         network = self.adapter.network
         quantization = getattr(network.config, "quantization_config", None)
         return {
             "dtype": str(network.dtype).removeprefix("torch."),
             "quantization": quantization and json.loads(json.dumps(quantization, default=_as_plain)),
-            "chat_prompt": self.adapter.render(["video" if self.adapter.sees else "audio"], "{question}"),
+            "chat_prompt": self.adapter.render(["video" if self.adapter.takes_video else "audio"], "{question}"),
             "missing_modality": self.adapter.missing_modality,
             "modality_prompt": assessment_prompt("{question}", "{query}"),
             "media": {"context": self.adapter.context, **self.adapter.media_settings},
             "disclaimer": self.disclaimer,
         }
 
-    def forget(self) -> None:
-        """Free the cached prefixes of earlier clips."""
-        self.compute(self._clips.clear)
-
     def compute(self, work: Callable[[], Result]) -> Result:
         """Call `work` with the model locked: generation appends to a shared KV cache, so one answer runs at a time."""
         with self._lock:
-            if self._answering:
-                raise InputError("A model cannot be used from inside its own stream or rule function.")
+            if self._is_busy:
+                raise InputError("A model cannot be used from inside its own stream function, rule or method.")
             try:
-                self._answering = True
-                with chosen_kernels(self.adapter.device, self.adapter.network.dtype):
+                self._is_busy = True
+                with self._inference(), chosen_kernels(self.adapter.device, self.adapter.network.dtype):
                     return work()
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
             finally:
-                self._answering = False
+                self._is_busy = False
             # Outside the except block: a chained exception's frames would keep every tensor alive.
-            self._clips.clear()
+            self._free_caches()
             free_unused_memory()
             raise OutOfMemory(
                 f"The device {self.adapter.device} ran out of memory. Choose a part of the clip with --start and --end "
                 '(--window when recording), or load the model with device_map="auto" or a quantization_config.'
             )
 
-    def budget(self, text: str, max_new_tokens: int) -> int:
-        """The tokens that are left for a clip beside this text and its answer."""
-        text_tokens = len(self.adapter.tokenizer.encode(text, split_special_tokens=True, verbose=False))
-        room = math.ceil((text_tokens + max_new_tokens) / ROOM_STEP) * ROOM_STEP
-        if room >= self.adapter.context:
-            raise InputError(
-                f"A question of {text_tokens:,} tokens and an answer of up to {max_new_tokens:,} leave no room for "
-                f"the clip in this model's context of {self.adapter.context:,}."
-            )
-        return self.adapter.context - room
+    def _inference(self) -> AbstractContextManager[Any]:
+        return torch.inference_mode()
 
-    def _prepare(self, clip: Clip | ClipSource, budget: int) -> PreparedClip:
-        source = clip.source if isinstance(clip, Clip) else clip
-        cached_budget, prepared = self._clips.pop(source, (0, None))
+    def _request(
+        self,
+        source: Clip | ClipSource,
+        question: str,
+        prompt: Prompt,
+        frames: Frames,
+        query: str,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        choices: Sequence[str] = (),
+    ) -> Request:
+        check_question(question)
+        check_groups(prompt, frames)
+        self.adapter.check_frames(frames)
+        if not isinstance(prompt.instruction, str | None):
+            raise InputError("Only record takes an instruction for each form. Give this question's as text.")
+        question += spaced_instruction(question, prompt.instruction or "")
+        budget = self.adapter.budget(assessment_prompt(question, query), max_new_tokens, prompt)
+        clip = self._prepared(source, budget, frames, prompt.system)
+        return Request(self.adapter, clip, question, prompt.history, query, choices)
+
+    def _prepared(self, source: Clip | ClipSource, budget: int, frames: Frames, system: str | None) -> PreparedClip:
+        key = source.key if isinstance(source, Clip) else source, frames, system
+        cached_budget, prepared = self._clips.pop(key, (0, None))
         # A clip that had to be reduced is fitted anew, so that no answer depends on the questions before it.
-        if not prepared or (budget != cached_budget and (prepared.given.notes or prepared.length > budget)):
-            clip = clip if isinstance(clip, Clip) else Clip(source)
-            self.check_senses(clip)
+        if (
+            prepared
+            and budget != cached_budget
+            and (prepared.given.notes or len(prepared.prompt("av").tokens) > budget)
+        ):
+            prepared = None
+        if not prepared:
+            self._last_request = None
             while len(self._clips) >= CACHED_CLIPS:  # first, so that its memory serves the new clip
                 del self._clips[next(iter(self._clips))]
-            prepared = self.adapter.prepare(clip, budget)
+            clip = source if isinstance(source, Clip) else FileClip(source)
+            prepared = self.adapter.prepare(clip, self.adapter.read(clip, budget, frames), system)
             if prepared.given.notes:
-                logger.warning("%s: the model is given %s.", clip.path.name, prepared.given)
-        self._clips[source] = budget, prepared
+                logger.warning("%s: the model is given %s.", clip.name, prepared.given)
+        self._clips[key] = budget, prepared
         return prepared
 
-    def check_senses(self, clip: Clip) -> None:
-        streams = {"picture": (clip.has_video, self.adapter.sees), "sound": (clip.has_audio, self.adapter.hears)}
-        for stream, (present, taken) in streams.items():
-            if present and not taken:
-                if not (clip.has_video and clip.has_audio):
-                    raise InputError(f"{self.name} takes no {stream}, and {clip.path} has nothing else.")
-                if stream not in self._ignored_streams:
-                    logger.warning("%s takes no %s, so it ignores the %s of every clip.", self.name, stream, stream)
-                self._ignored_streams.add(stream)
+    def _checked_tokens(self, tokens: Any) -> list[int]:
+        vocabulary = self.adapter.network.get_decoder().config.vocab_size
+        listed = [each.item() if hasattr(each, "item") else each for each in tokens]
+        if not all(isinstance(each, Integral) and 0 <= int(each) < vocabulary for each in listed):
+            raise InputError(f"tokens must be a list of ids from 0 to {vocabulary - 1}, not {tokens!r}.")
+        return listed
 
-    def _text(self, steps: list[Step]) -> str:
-        return self.adapter.text([step.chosen.token for step in steps])
-
-    def _streamed(self, steps: Iterator[Step], stream: Callable[[str], object]) -> Iterator[Step]:
-        seen, sent = [], 0
-        for step in steps:
-            seen.append(step)
-            # A character may take several tokens; it is held back until it is whole.
-            if piece := self._text(seen).rstrip("\ufffd")[sent:]:
-                stream(piece)
-                sent += len(piece)
-            yield step
-        if rest := self._text(seen)[sent:]:
-            stream(rest)
+    def _free_caches(self) -> None:
+        self._clips.clear()
+        self._last_request = None
+        self.adapter.text_only_caches.clear()
 
 
-def _as_plain(value: Any) -> Any:
-    return value.to_dict() if hasattr(value, "to_dict") else str(value)
+class _WrappedModel(Model):
+    """Its owner may change the network between calls, so each call first checks that the weights are the same."""
+
+    def __init__(self, name: str, adapter: Adapter) -> None:
+        super().__init__(name, adapter)
+        self._digest = weights_digest(adapter.network)
+
+    def describe(self) -> dict[str, Any]:
+        self.compute(self._follow_changes)
+        return super().describe() | {"revision": self._digest}
+
+    def _inference(self) -> AbstractContextManager[Any]:
+        return borrowed(self.adapter.network)
+
+    def _request(self, *args: Any, **kwargs: Any) -> Request:
+        self._follow_changes()
+        return super()._request(*args, **kwargs)
+
+    def _follow_changes(self) -> None:
+        network = self.adapter.network
+        digest = weights_digest(network)
+        if digest != self._digest or input_device(network) != self.adapter.device:
+            self._free_caches()
+            self.adapter = type(self.adapter)(network, self.adapter.processor)
+            self._digest = digest
 
 
 def load(
@@ -237,10 +298,44 @@ def load(
     dtype: str | torch.dtype | None = None,
     **options: Any,
 ) -> Model:
-    """Load a model by its hub id, from a folder, or the built-in "demo".
+    """Load a model by its hub id, from a folder, or the built-in `"demo"`.
 
     The defaults are a GPU if there is one, and the checkpoint's own dtype if that GPU has it. Other options, such as
     `device_map`, `quantization_config` and `revision`, go to transformers' `from_pretrained`.
     """
     adapter = Loader(str(name), device, dtype, **options).load()
     return Model(str(name), adapter, cached_commit(str(name), options.get("revision"), options.get("cache_dir")))
+
+
+def wrap(network: Any, processor: Any, name: str | None = None) -> Model:
+    """Use a transformers model that is already loaded, with or without a PEFT adapter. `name` is for runs and tables.
+
+    The network is shared, and is left as it was for `generate` and training. When its weights change, the KV caches
+    are dropped, and a run of the old weights takes no more records.
+    """
+    network = unwrapped(network)
+    name = name or network.name_or_path or type(network).__name__
+    adapter_class = choose_adapter(name, network.config.model_type)
+    if not isinstance(processor, ProcessorMixin):
+        raise InputError(f"wrap takes the model's processor, from AutoProcessor, not a {type(processor).__name__}.")
+    adapter_class.check_supported(name, network.config, processor)
+    return _WrappedModel(name, adapter_class(network, processor))
+
+
+def _source(
+    clip: PathLike | Clip,
+    audio: PathLike | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    reader: str | None = None,
+) -> Clip | ClipSource:
+    """A file is not opened yet, since its KV caches may be at hand."""
+    if not isinstance(clip, Clip):
+        return ClipSource.find(clip, audio, start, end, reader)
+    if any(option is not None for option in (audio, start, end, reader)):
+        raise InputError("This clip has already been read: give audio, start, end and reader to read_clip.")
+    return clip
+
+
+def _as_plain(value: Any) -> Any:
+    return value.to_dict() if hasattr(value, "to_dict") else str(value)

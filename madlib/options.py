@@ -1,143 +1,126 @@
-"""The defaults and limits of a question's options. Free of torch, so that a mistake is refused before a model loads."""
+"""The options that `ask` and `record` share, with their defaults. A mistake is refused before a model is loaded."""
 
-import logging
-import math
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
-from madlib.distortion import DISTORTIONS
-from madlib.errors import InputError, check_unicode
-from madlib.fusion import GAMMA, RULES, VCD_EXTENDED_ALPHA, Rule, vcd, vcd_extended
+from madlib.common.errors import InputError, check_positive, check_unicode, check_whole
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-Omni-7B"
-DTYPES = ("float32", "bfloat16", "float16")
 MAX_NEW_TOKENS = 128
 LONGEST_QUESTION = 1_000_000  # characters: more than any context holds, and few enough to tokenise at once
-# The benchmark readers add these, the same for every method; `ask` never does. The first is the paper's.
+# `record` adds these to a benchmark's questions, the same for every method. The first is the paper's.
 YES_NO_INSTRUCTION = " Answer only 'Yes' or 'No'. Do not include any explanation."
 LETTER_INSTRUCTION = "\nAnswer with the option's letter only."
 PHRASE_INSTRUCTION = " Answer with one word or a short phrase only."
 
-# These two bar implausible tokens and run passes of their own, so four stored branches cannot replay them.
-PLAUSIBILITY = {"vcd": 0.1, "avcd": 0.2}
-ALPHAS = {"vcd-extended": VCD_EXTENDED_ALPHA, "vcd": 1.0, "avcd": 0.5}
-METHODS = (*RULES, *PLAUSIBILITY)
-WITHOUT_GAMMA = ("base", "single-stream", *ALPHAS)
-WITHOUT_WEIGHTS = ("base", "uniform", *ALPHAS)  # so the wording of the modality query is nothing to them
-
-AnswerKey = tuple[str, float | None]  # a method, and its gamma if it takes one
-
-logger = logging.getLogger("madlib")
+History = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Method:
-    """A way to decode, with its options checked and its defaults filled in."""
+class Prompt:
+    """The text around a question. Every branch and the self-assessment get it.
 
-    name: str
-    rule: Rule | None  # None for AVCD, which is more than a rule
-    gamma: float
-    distortion: str
-    plausibility: float
-    alpha: float | None  # of the methods that take it in place of gamma
+    - `system`: the system prompt. The default is the model's own, and `""` sends none.
+    - `history`: earlier turns, as `(question, answer)` pairs. The clip comes with the first question.
+    - `instruction`: follows the question. By default `ask` adds none, and `record` adds ours for the question's form.
+      `""` adds none. In `record`, a dict replaces ours for some of the forms `yes-no`, `letter`, `short` and `free`.
+    """
 
+    system: str | None = None
+    history: History = ()
+    instruction: str | Mapping[str, str] | None = None
 
-def choose_method(
-    method: str | Rule,
-    gamma: float = GAMMA,
-    distortion: str | None = None,
-    plausibility: float | None = None,
-    alpha: float | None = None,
-) -> Method:
-    check_method(method)
-    if distortion not in (None, *DISTORTIONS):
-        raise InputError(f"Unknown distortion {distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
-    for option, value in (("gamma", gamma), ("alpha", alpha or 0)):
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise InputError(f"{option} must be a finite number, not {value!r}.")
-    if plausibility is not None and not (isinstance(plausibility, Real) and 0 <= float(plausibility) <= 1):
-        raise InputError(f"plausibility must be between 0 and 1, not {plausibility!r}.")
-    known = method if isinstance(method, str) else ""
-    if alpha is not None and known not in ALPHAS:
-        raise InputError(f"alpha is the strength of {', '.join(ALPHAS)}; other methods take gamma.")
-    if known == "avcd" and distortion not in (None, "removal"):
-        raise InputError("avcd takes no distortion: it silences attention, and has no branches that lack a stream.")
-    strength = ALPHAS.get(known, 0.0) if alpha is None else alpha
-    rules: dict[str, Rule] = {
-        **RULES,
-        "vcd-extended": partial(vcd_extended, alpha=strength),
-        "vcd": partial(vcd, alpha=strength),
-    }
-    return Method(
-        name=method_name(method),
-        rule=rules.get(method) if isinstance(method, str) else method,
-        gamma=float(gamma),
-        distortion=distortion or ("noise" if known == "vcd" else "removal"),
-        plausibility=PLAUSIBILITY.get(known, 0.0) if plausibility is None else plausibility,
-        alpha=strength if known in ALPHAS else None,
-    )
+    def __post_init__(self) -> None:
+        turns = self.history if isinstance(self.history, list | tuple) else [None]
+        if not all(isinstance(turn, list | tuple) and len(turn) == 2 for turn in turns):
+            raise InputError("history must be a list of (question, answer) pairs.")
+        object.__setattr__(self, "history", tuple(map(tuple, self.history)))
+
+        texts = [text for turn in self.history for text in turn]
+        texts += [] if self.system is None else [self.system]
+        if isinstance(self.instruction, Mapping):
+            texts += self.instruction.values()
+        elif self.instruction is not None:
+            texts.append(self.instruction)
+        for text in texts:
+            if not isinstance(text, str):
+                raise InputError(f"A system prompt, an earlier turn or an instruction must be text, not {text!r}.")
+            check_unicode(text, "The prompt")
 
 
-def check_method(method: object) -> None:
-    if not callable(method) and not (isinstance(method, str) and method in METHODS):
-        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+@dataclass(frozen=True)
+class Frames:
+    """How much of a video the model is given. What is left as None follows the model's own recipe.
+
+    - `fps`: frames a second.
+    - `max_frames`: the most frames, spread evenly over the clip.
+    - `max_pixels`: the most pixels in a frame. A model enlarges it again if that is below its least size.
+    """
+
+    fps: float | None = None
+    max_frames: int | None = None
+    max_pixels: int | None = None
+
+    def __post_init__(self) -> None:
+        check_positive(fps=self.fps)
+        check_whole(max_frames=self.max_frames, max_pixels=self.max_pixels)
 
 
-def check_all_used(method: Method, gamma: float, every_branch: bool = False) -> None:
-    """For one question. A table of several methods gives the same gamma to them all."""
-    if every_branch and not method.rule:
-        raise InputError(f"{method.name} has none of the four branches, so it takes no every_branch.")
-    if method.alpha is not None and gamma != GAMMA:
-        logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", method.name, method.alpha)
+@dataclass(frozen=True)
+class Sampling:
+    """How a token is chosen from the fused logits, through transformers' logits processors. The default is greedy.
+
+    - `temperature`, `top_k`, `top_p`: give any of them to sample. MAD's coefficients sum to 4, so its logits are about
+      four times as sharp as plain decoding's.
+    - `repetition_penalty`: applies to the tokens of the prompt and the answer, as in `generate`.
+    - `processors`: other logits processors. They come after the penalty and before the temperature.
+    - `seed`: without one, `ask` uses torch's global generator and `record` uses 0. `record` mixes it with each
+      question's key, so that the questions' draws are independent.
+    """
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    processors: Sequence[Callable[[Any, Any], Any]] = ()
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_positive(temperature=self.temperature, top_p=self.top_p, repetition_penalty=self.repetition_penalty)
+        check_whole(top_k=self.top_k)
+        check_whole(least=0, seed=self.seed)
+        if self.top_p is not None and self.top_p > 1:
+            raise InputError(f"top_p must be at most 1, not {self.top_p!r}.")
+        if not isinstance(self.processors, list | tuple) or not all(map(callable, self.processors)):
+            raise InputError("processors must be a list of logits processors.")
+
+    @property
+    def samples(self) -> bool:
+        return bool(self.temperature or self.top_k or self.top_p)
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether each token is simply the largest fused logit."""
+        return not (self.samples or self.repetition_penalty or self.processors)
 
 
-def method_name(method: str | Rule) -> str:
-    """A partial function goes by its arguments too, as in vcd_extended(alpha=1)."""
-    if isinstance(method, partial) and not hasattr(method, "__name__"):
-        arguments = [*map(repr, method.args), *(f"{name}={value!r}" for name, value in method.keywords.items())]
-        return f"{method_name(method.func)}({', '.join(arguments)})"
-    return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
+def spaced_instruction(question: str, instruction: str) -> str:
+    """The instruction as it follows this question: after a space, or on its own line if the question has several."""
+    if not instruction or instruction[0].isspace():
+        return instruction
+    return ("\n" if "\n" in question else " ") + instruction
 
 
-def named_methods(methods: Any) -> dict[str, Any]:
-    """A mapping as it is, or some methods each under its own name. A number tells namesakes apart."""
-    if isinstance(methods, Mapping):
-        return dict(methods)
-    listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
-    # A function of the user's must not pass for the built-in method whose name it has.
-    named, uses = {}, Counter(METHODS)
-    for method in listed:
-        check_method(method)
-        name = method_name(method)
-        if not isinstance(method, str) and RULES.get(name) is not method:
-            uses[name] += 1
-            name += f" ({uses[name]})" * (uses[name] > 1)
-        named[name] = method
-    return named
+def check_groups(prompt: object = Prompt(), frames: object = Frames(), sampling: object = Sampling()) -> None:
+    for value, kind in ((prompt, Prompt), (frames, Frames), (sampling, Sampling)):
+        if not isinstance(value, kind):
+            raise InputError(f"{kind.__name__.lower()} must be a madlib.{kind.__name__}(...), not {value!r}.")
 
 
-def answer_key(method: str, gamma: float) -> AnswerKey:
-    return method, None if method in WITHOUT_GAMMA else float(gamma)
-
-
-def check_question(question: object, max_new_tokens: object) -> None:
+def check_question(question: object) -> None:
     if not isinstance(question, str) or not question.strip():
         raise InputError(f"The question must be some text, not {question!r}.")
     if len(question) > LONGEST_QUESTION:
         raise InputError(f"The question has {len(question):,} characters; the limit is {LONGEST_QUESTION:,}.")
     check_unicode(question, "The question")
-    if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
-        raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r}.")
-
-
-def check_dtype(dtype: object) -> str | None:
-    """The name of a dtype that is given by name or as torch's own. None if the choice is left to madlib."""
-    if dtype in (None, "auto"):
-        return None
-    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
-        raise InputError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
-    return name

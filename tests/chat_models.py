@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from madlib.models.synthetic import PREPROCESSOR, SIZES, draw_weight, named_as_on_disk, write_description
+from madlib.tools.synthetic.qwen_omni import PREPROCESSOR, SIZES, draw_weight, named_as_on_disk, write_description
 
 TEXT = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
 TEXT |= {"num_key_value_heads": 2, "max_position_embeddings": 2048, "pad_token_id": 0, "bos_token_id": 1}

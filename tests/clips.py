@@ -40,3 +40,8 @@ def write_film(path, frames, rate, sound=None, codec="ffv1", pixel_format="bgr0"
             block.rate, block.pts = 16000, start
             container.mux(audio.encode(block))
     return path
+
+
+def branch_prompts(adapter, clip, budget=30_000):
+    prepared = adapter.arrange(adapter.read(clip, budget))
+    return {branch: prepared.prompt(branch) for branch in ("av", "v", "a", "t")}

@@ -14,7 +14,7 @@ from oracle import QwenOracle
 
 import madlib
 from madlib.demo.benchmarks import write_benchmark
-from madlib.models.synthetic import SIZES, write_random_checkpoint
+from madlib.tools.synthetic.qwen_omni import SIZES, write_random_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -90,3 +90,13 @@ def folders(tmp_path_factory):
     for name, folder in folders.items():
         getattr(chat_models, f"write_{name}")(folder)
     return folders
+
+
+@pytest.fixture(scope="session")
+def families(checkpoint, folders):
+    """A tiny random checkpoint for each adapter."""
+    return {
+        "qwen2.5-omni": checkpoint,
+        "videollama2": Path(__file__).parent / "adapters/videollama2/checkpoint",
+        **folders,
+    }

@@ -7,9 +7,9 @@ from pathlib import Path
 from madlib.benchmarks import formats
 from madlib.benchmarks.files import Row
 from madlib.benchmarks.question import Question
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 
-LONG_VIDEO_WINDOW = 900.0  # seconds; Qwen2.5-Omni spends two thirds of its context on this much sound
+LONG_VIDEO_WINDOW = 900.0  # seconds; Qwen2.5-Omni spends two thirds of its context on this much audio
 RETRIEVAL_METRICS = ("precision", "recall", "f1", "yes_share")
 
 

@@ -16,8 +16,8 @@ from huggingface_hub.utils import build_hf_headers, disable_progress_bars
 from tqdm.auto import tqdm
 
 from madlib.benchmarks import QuestionSet, find_benchmark, read_benchmark
-from madlib.errors import InputError
-from madlib.hub import HUB_ERRORS, hub_reason
+from madlib.common.errors import InputError
+from madlib.common.hub import HUB_ERRORS, hub_reason
 
 
 def download(name: str, folder: Path, agree: Callable[[str], bool]) -> QuestionSet:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from madlib.errors import InputError, check_unicode, first_line
+from madlib.common.errors import InputError, check_unicode, first_line
 
 MOST_BYTES = 200_000_000  # of a table or an annotation file, unpacked
 

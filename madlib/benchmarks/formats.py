@@ -18,8 +18,8 @@ from madlib.benchmarks.question import (
     split_options,
     yes_no,
 )
-from madlib.errors import InputError, first_line
-from madlib.saving import replacing
+from madlib.common.errors import InputError, first_line
+from madlib.common.saving import replacing
 
 NEAR_ENOUGH = 0.8
 CMM_GROUPS = {
@@ -55,7 +55,7 @@ def cmm_question(index: int, row: Row) -> Question:
 
 
 def avhbench_question(index: int, row: Row) -> Question:
-    """The sound is the mp4's own. The wav copies are not in every download, and no result should depend on that."""
+    """The audio is the mp4's own. The wav copies are not in every download, and no result should depend on that."""
     row = {**row, "video_id": str(row["video_id"]).zfill(5)}
     group = AVHBENCH_GROUPS.get(row["task"]) or _text(row, "task")
     question = Question(

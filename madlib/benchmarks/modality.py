@@ -7,8 +7,8 @@ from pathlib import Path
 from madlib.benchmarks.files import at_row
 from madlib.benchmarks.question import Question
 from madlib.benchmarks.sheets import Columns, Sheet
-from madlib.errors import InputError
-from madlib.shipped import shipped_folder
+from madlib.common.errors import InputError
+from madlib.common.shipped import shipped_folder
 
 FILE_NAME = "modality_questions.csv"
 NEEDS = {"visual": "v", "audio": "a", "audio-visual": "av"}

@@ -1,8 +1,9 @@
 """What every reader yields, and the forms that a question can take."""
 
 import ast
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -12,8 +13,14 @@ from warnings import catch_warnings
 
 from madlib.benchmarks.parsing import parse_reply
 from madlib.benchmarks.words import typed_words, words
-from madlib.errors import InputError
-from madlib.options import LETTER_INSTRUCTION, MAX_NEW_TOKENS, PHRASE_INSTRUCTION, YES_NO_INSTRUCTION
+from madlib.common.errors import InputError
+from madlib.options import (
+    LETTER_INSTRUCTION,
+    MAX_NEW_TOKENS,
+    PHRASE_INSTRUCTION,
+    YES_NO_INSTRUCTION,
+    spaced_instruction,
+)
 
 YES_NO = ("yes", "no")
 PHRASE_TOKENS = 16
@@ -26,6 +33,16 @@ class Form(StrEnum):
     LETTER = "letter"
     SHORT_ANSWER = "short"
     FREE_TEXT = "free"  # not scored
+
+
+CLOSED_FORMS = (Form.YES_NO, Form.LETTER)  # whose choices have stored logits
+INSTRUCTIONS = {
+    Form.YES_NO: YES_NO_INSTRUCTION,
+    Form.LETTER: LETTER_INSTRUCTION,
+    Form.SHORT_ANSWER: PHRASE_INSTRUCTION,
+    Form.FREE_TEXT: "",
+}
+ANSWER_COLUMN = re.compile("answer|anser|label|truth|correct", re.IGNORECASE)  # MUSIC-AVQA spells it anser
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,7 @@ class Question:
     form: Form = Form.FREE_TEXT
     choices: tuple[str, ...] = ()  # every answer that it can have, if those are known
     max_tokens: int = 1
+    instruction: str = ""  # what was added to the end of the prompt
     fields: dict[str, Any] = field(default_factory=dict)  # the rest of its row, for breakdowns and export
 
 
@@ -48,8 +66,7 @@ def yes_no(question: Question) -> Question:
     label = None if question.label is None else parse_reply(question.label, YES_NO)
     if label is None and question.label is not None:
         raise InputError(f"the answer {question.label!r} is neither yes nor no")
-    prompt = _instructed(question.prompt, YES_NO_INSTRUCTION)
-    return replace(question, prompt=prompt, label=label, form=Form.YES_NO, choices=YES_NO)
+    return _in_form(question, Form.YES_NO, label=label, choices=YES_NO)
 
 
 def multiple_choice(question: Question, options: Sequence[str]) -> Question:
@@ -61,13 +78,12 @@ def multiple_choice(question: Question, options: Sequence[str]) -> Question:
     if label is None and question.label is not None:
         raise InputError(f"the answer {question.label!r} is not a letter from A to {letters[-1]}")
     lines = "".join(f"\n{letter}. {option}" for letter, option in zip(letters, options, strict=True))
-    prompt = question.prompt + lines + LETTER_INSTRUCTION
-    return replace(question, prompt=prompt, label=label, form=Form.LETTER, choices=letters)
+    return _in_form(replace(question, prompt=question.prompt + lines), Form.LETTER, label=label, choices=letters)
 
 
 def options_in(prompt: str, letters: Sequence[str]) -> tuple[str, ...]:
-    """The options that `multiple_choice` wrote into a prompt."""
-    rest, options = prompt.removesuffix(LETTER_INSTRUCTION), []
+    """The options that `multiple_choice` wrote into a prompt, which is given without its instruction."""
+    rest, options = prompt, []
     for letter in reversed(letters):
         rest, _, option = rest.rpartition(f"\n{letter}. ")
         options.append(option)
@@ -75,12 +91,33 @@ def options_in(prompt: str, letters: Sequence[str]) -> tuple[str, ...]:
 
 
 def short_answer(question: Question) -> Question:
-    prompt = _instructed(question.prompt, PHRASE_INSTRUCTION)
-    return replace(question, prompt=prompt, form=Form.SHORT_ANSWER, max_tokens=PHRASE_TOKENS)
+    return _in_form(question, Form.SHORT_ANSWER, max_tokens=PHRASE_TOKENS)
 
 
 def free_text(question: Question) -> Question:
     return replace(question, max_tokens=MAX_NEW_TOKENS)
+
+
+def reinstructed(question: Question, instruction: str | Mapping[str, str] | None) -> Question:
+    """With the user's instruction in place of ours. A mapping has one for each of some forms."""
+    if isinstance(instruction, Mapping):
+        instruction = instruction.get(question.form)
+    if instruction is None:
+        return question
+    bare = question.prompt.removesuffix(question.instruction)
+    spaced = spaced_instruction(bare, instruction)
+    return replace(question, prompt=bare + spaced, instruction=spaced)
+
+
+def evidence_choices(stored: Mapping[str, Any]) -> tuple[str, ...]:
+    """Of a run's question."""
+    return tuple(stored["choices"]) if stored["form"] in CLOSED_FORMS else ()
+
+
+def evidence_row(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What a rule may know of a run's question: its row, without any column that may hold the answer."""
+    row = {name: value for name, value in json.loads(stored["fields"]).items() if not ANSWER_COLUMN.search(name)}
+    return row | {name: stored[name] for name in ("id", "group", "prompt")}
 
 
 def with_vocabulary(questions: list[Question]) -> list[Question]:
@@ -124,5 +161,6 @@ def _split(text: str) -> Sequence[Any]:
     return parts
 
 
-def _instructed(text: str, instruction: str) -> str:
-    return text if text.endswith(instruction.strip()) else text + instruction
+def _in_form(question: Question, form: Form, **changes: Any) -> Question:
+    instruction = "" if question.prompt.endswith(INSTRUCTIONS[form].strip()) else INSTRUCTIONS[form]
+    return replace(question, prompt=question.prompt + instruction, instruction=instruction, form=form, **changes)

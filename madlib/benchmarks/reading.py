@@ -4,15 +4,22 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from madlib.benchmarks.catalogue import BENCHMARKS, Benchmark, find_benchmark
 from madlib.benchmarks.files import DataFolder, at_row
 from madlib.benchmarks.modality import modality_questions
 from madlib.benchmarks.question import Question, with_vocabulary
-from madlib.benchmarks.table import read_table
-from madlib.errors import InputError, check_unicode
+from madlib.benchmarks.sheets import Sheet
+from madlib.benchmarks.table import COLUMNS, read_table
+from madlib.common.errors import InputError, check_unicode
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from madlib.media import Clip
 
 MISSING_SHOWN = 20
 DEMO_WORLD_MARK = "demo-world.txt"  # a file in each of the demo world's sets, whose scores are no benchmark's
@@ -29,7 +36,8 @@ class QuestionSet:
     folder: Path
     files: dict[str, Path | None]  # by the names that the questions give; None for one that is missing
     other_groups: set[str]  # of the benchmark, which were not asked for
-    columns_note: str  # of a user's table: which columns were used, and which were not
+    columns_note: str = ""  # of a user's table: which columns were used, and which were not
+    arrays: dict[str, "Clip"] = field(default_factory=dict)  # a DataFrame's clips that have no file, by name
 
     @property
     def in_demo_world(self) -> bool:
@@ -45,31 +53,57 @@ class QuestionSet:
             )
 
 
-def read_benchmark(name: str, data: str | os.PathLike[str], groups: Sequence[str] | None = None) -> QuestionSet:
-    """`data` is the benchmark's folder, or its annotation file. `groups` may be ["all"]; the default is the paper's."""
-    benchmark, path = find_benchmark(name), Path(data).expanduser()
-    if not path.exists():
-        raise AbsentBenchmark(f"{data} does not exist.")
-    folder = DataFolder(path if path.is_dir() else path.parent)
-    check_unicode(str(path.absolute()), "The path")
-    columns_note = ""
+def read_benchmark(
+    name: str, data: "str | os.PathLike[str] | pd.DataFrame", groups: Sequence[str] | None = None
+) -> QuestionSet:
+    """`data` is the benchmark's folder or its annotation file. `groups` may be ["all"]; the default is the paper's."""
+    benchmark = find_benchmark(name)
     if name == "table":
-        if path.is_dir():
-            raise InputError(f"{data} is a folder. Name the CSV, JSON Lines or xlsx file.")
-        questions, columns_note = read_table(path)
-    elif name == "modality":
+        return _read_own_table(data, groups)
+    path = _existing(data)
+    folder = DataFolder(path if path.is_dir() else path.parent)
+    if name == "modality":
         questions = modality_questions(_read_annotations(BENCHMARKS["video-mme"], path, folder), folder.root)
     else:
         questions = _read_annotations(benchmark, path, folder)
-    if not questions:
-        raise InputError(f"{data} has no questions.")
-    groups_present = {question.group for question in questions}
-    questions = _in_groups(with_vocabulary(questions) if benchmark.has_vocabulary else questions, groups, benchmark)
+    if benchmark.has_vocabulary:
+        questions = with_vocabulary(questions)
+    questions, other_groups = _in_groups(path, questions, groups, benchmark)
     folder = DataFolder(folder.root)  # anew, because reading OmniBench may have written its media out
-    names = dict.fromkeys(name for question in questions for name in (question.video, question.audio) if name)
-    files = {file: _beside(folder.root, file) if name == "table" else folder.media(file) for file in names}
-    other_groups = groups_present - {question.group for question in questions}
-    return QuestionSet(name, questions, folder.root, files, other_groups, columns_note)
+    return QuestionSet(
+        name, questions, folder.root, {each: folder.media(each) for each in _media(questions)}, other_groups
+    )
+
+
+def _read_own_table(data: "str | os.PathLike[str] | pd.DataFrame", groups: Sequence[str] | None) -> QuestionSet:
+    sheet: Sheet
+    if hasattr(data, "columns"):
+        from madlib.benchmarks.dataframes import DataFrameSheet
+
+        sheet = DataFrameSheet(data, COLUMNS)
+        folder, arrays = Path.cwd(), sheet.arrays
+    elif (path := _existing(data)).is_dir():
+        raise InputError(f"{data} is a folder. Name the CSV, JSON Lines or xlsx file.")
+    else:
+        sheet = Sheet(path, COLUMNS)
+        folder, arrays = path.parent, {}
+    questions, columns_note = read_table(sheet)
+    questions, other_groups = _in_groups(sheet.path, questions, groups, BENCHMARKS["table"])
+    files = {name: _beside(folder, name) for name in _media(questions) if name not in arrays}
+    return QuestionSet("table", questions, folder, files, other_groups, columns_note, arrays)
+
+
+def _existing(data: object) -> Path:
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(f'data must be a path or, for "table", a DataFrame; not a {type(data).__name__}.')
+    if not (path := Path(data).expanduser()).exists():
+        raise AbsentBenchmark(f"{data} does not exist.")
+    check_unicode(str(path.absolute()), "The path")
+    return path
+
+
+def _media(questions: list[Question]) -> list[str]:
+    return list(dict.fromkeys(name for question in questions for name in (question.video, question.audio) if name))
 
 
 def _read_annotations(benchmark: Benchmark, path: Path, folder: DataFolder) -> list[Question]:
@@ -89,7 +123,12 @@ def _read_annotations(benchmark: Benchmark, path: Path, folder: DataFolder) -> l
     return questions
 
 
-def _in_groups(questions: list[Question], groups: Sequence[str] | None, benchmark: Benchmark) -> list[Question]:
+def _in_groups(
+    source: Path, questions: list[Question], groups: Sequence[str] | None, benchmark: Benchmark
+) -> tuple[list[Question], set[str]]:
+    """The questions of these groups, and the names of the other groups."""
+    if not questions:
+        raise InputError(f"{source} has no questions.")
     present = list(dict.fromkeys(question.group for question in questions))
     asked = [groups] if isinstance(groups, str) else groups
     if unknown := [group for group in asked or () if group not in (*present, "all")]:
@@ -97,7 +136,7 @@ def _in_groups(questions: list[Question], groups: Sequence[str] | None, benchmar
     wanted = set(present if "all" in (asked or ()) else asked or benchmark.paper_groups or present)
     if wanted.isdisjoint(present):
         raise InputError(f"None of the paper's groups is here. With --groups, choose from {', '.join(present)}.")
-    return [question for question in questions if question.group in wanted]
+    return [question for question in questions if question.group in wanted], set(present) - wanted
 
 
 def _beside(folder: Path, name: str) -> Path | None:

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from madlib.benchmarks.files import Cells, Row, Unreadable, as_text, at_row, check_size, read_json, read_text
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
@@ -42,7 +42,7 @@ class Sheet:
     """
 
     def __init__(self, path: Path, columns: Columns) -> None:
-        self._path, self._columns = path, columns
+        self.path, self._columns = path, columns
         self.headings: dict[str, str] = {}
         self.rows: list[tuple[int, Row]] = []
         characters = 0  # counted, since xlsx stores a repeated text once
@@ -53,7 +53,7 @@ class Sheet:
                 raise InputError(f"{path} has more than {MOST_ROWS:,} rows, which is the limit. Split it.")
 
     def _read(self) -> Iterator[tuple[int, Row]]:
-        path, suffix = self._path, self._path.suffix.lower()
+        path, suffix = self.path, self.path.suffix.lower()
         if suffix in (".xls", ".ods", ".numbers", ".parquet"):
             raise InputError(f"{path} is not a kind of table that madlib reads. Save it as xlsx or CSV.")
         if suffix in (".json", ".jsonl", ".ndjson"):
@@ -71,8 +71,8 @@ class Sheet:
         return self._named_rows(_csv_rows(path, text, mark, strict=True), "Put quotes around text that has commas")
 
     def _json_rows(self) -> Iterator[tuple[int, Row]]:
-        for number, row in enumerate(read_json(self._path), 1):
-            with at_row(self._path, number):
+        for number, row in enumerate(read_json(self.path), 1):
+            with at_row(self.path, number):
                 if not isinstance(row, dict):
                     raise InputError("each row must be a JSON object")
                 values = (value if isinstance(value, list | dict) else as_text(value) for value in row.values())
@@ -86,14 +86,14 @@ class Sheet:
             if not (lacking := min(lacking, self._columns.missing(header.values()), key=len)):
                 break
         else:
-            raise InputError(f"{self._path} has no header row with a column named {' and '.join(map(repr, lacking))}.")
-        with at_row(self._path, number):
+            raise InputError(f"{self.path} has no header row with a column named {' and '.join(map(repr, lacking))}.")
+        with at_row(self.path, number):
             names, last = dict(zip(header, self._names(header.values()), strict=True)), max(header)
         for number, cells in rows:
             row = {names[column]: cell for column, cell in cells.items() if column in names}
             if row and (beyond := max(cells)) > last:
                 fault = f"it has more cells than the header, such as {cells[beyond][:40]!r}"
-                raise InputError(f"{self._path}, row {number}: {fault}. {remedy}.")
+                raise InputError(f"{self.path}, row {number}: {fault}. {remedy}.")
             if row and cells != header:  # files that were joined repeat their header
                 yield number, row
 

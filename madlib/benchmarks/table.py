@@ -4,14 +4,13 @@ import re
 import unicodedata
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
 from madlib.benchmarks.files import Row, at_row
 from madlib.benchmarks.question import Question, free_text, multiple_choice, short_answer, yes_no
 from madlib.benchmarks.sheets import Columns, Sheet, cell, plain
 from madlib.benchmarks.table_options import OptionColumns
 from madlib.benchmarks.words import typed_words
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 
 # A column of times is named by its edge and its unit, as "End (s)" and "start_time_ms" are.
 EDGES = {"start": ("start", "begin"), "end": ("end", "stop", "finish")}
@@ -52,9 +51,9 @@ FORMS = {"yesno": yes_no, "short": short_answer, "free": free_text}
 HEADINGS_SHOWN = 30
 
 
-def read_table(path: Path) -> tuple[list[Question], str]:
+def read_table(sheet: Sheet) -> tuple[list[Question], str]:
     """Its questions, and a sentence on which columns were used and which were not."""
-    sheet = Sheet(path, COLUMNS)
+    path = sheet.path
     try:
         option_columns = OptionColumns(name for name in sheet.headings if name not in COLUMNS.known)
     except InputError as error:
@@ -81,7 +80,7 @@ def _columns_note(headings: dict[str, str], option_columns: OptionColumns) -> st
         if name in roles
     ]
     unused = [heading for name, heading in headings.items() if name not in roles]
-    more = f", and {len(unused) - HEADINGS_SHOWN:,} more" * (len(unused) > HEADINGS_SHOWN)
+    more = f", and {len(unused) - HEADINGS_SHOWN:,} more" if len(unused) > HEADINGS_SHOWN else ""
     return f"columns used: {', '.join(used)}. Not used: {', '.join(unused[:HEADINGS_SHOWN]) or 'none'}{more}."
 
 

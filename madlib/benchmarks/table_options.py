@@ -8,7 +8,7 @@ from madlib.benchmarks.files import Row
 from madlib.benchmarks.question import letters_of, split_options
 from madlib.benchmarks.sheets import cell, plain
 from madlib.benchmarks.words import typed_words
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 
 _NUMBERED = re.compile(r"(?:option|choice|candidate|opt?|a)(\d{1,3})(?:text)?")
 _LETTERED = re.compile(r"(option|choice|candidate|answer|opt?)?([a-z])(?:text)?")

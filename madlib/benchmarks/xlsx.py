@@ -12,7 +12,7 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from madlib.benchmarks.files import Cells, Unreadable, as_text, check_size
-from madlib.errors import InputError, first_line
+from madlib.common.errors import InputError, first_line
 
 
 def read_sheets(path: Path) -> dict[str, list[Cells]]:

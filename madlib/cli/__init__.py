@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from madlib.cli.arguments import make_parser
 from madlib.cli.commands import note
-from madlib.errors import InputError, first_line
+from madlib.common.errors import InputError, first_line
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

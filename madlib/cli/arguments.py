@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from madlib import __version__
-from madlib.bench.results import SECTIONS
 from madlib.benchmarks import BENCHMARKS
 from madlib.cli import commands
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 from madlib.fusion import GAMMA
-from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS, METHODS
+from madlib.methods import ALPHA_OPTIONS, METHODS
+from madlib.options import DEFAULT_MODEL, MAX_NEW_TOKENS
 
 SIZES = ("tiny", "bench", "full")
 
@@ -51,6 +51,20 @@ def make_parser() -> argparse.ArgumentParser:
     def clip_options(add: Callable[..., argparse.Action]) -> None:
         add("--reader", help="pyav (default), or decord as in the paper's code")
         add("--distortion", help=distortion_help)
+        add("--fps", type=float, help="frames a second (default: the model's own)")
+        add("--max-frames", type=_count, metavar="N", help="the most frames of a clip")
+        add("--max-pixels", type=_count, metavar="N", help="the most pixels in a frame")
+
+    def decoding_options(add: Callable[..., argparse.Action]) -> None:
+        add("--system", metavar="TEXT", help="the system prompt (default: the model's own)")
+        add("--turn", nargs=2, action="append", dest="history", metavar=("QUESTION", "ANSWER"), help="an earlier turn")
+        add("--instruction", metavar="TEXT", help="follows the question; when recording, in place of ours")
+        add("--plausibility", type=float, metavar="BETA", help="bar tokens under BETA times the top probability")
+        add("--temperature", type=float, metavar="T", help="sample at this temperature (default: greedy)")
+        add("--top-k", type=_count, metavar="K", help="sample from the K likeliest tokens")
+        add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
+        add("--repetition-penalty", type=float, metavar="X", help="as in transformers")
+        add("--seed", type=int, metavar="N", help="for sampling")
 
     def sample_options(add: Callable[..., argparse.Action]) -> None:
         add("--limit", type=_count, metavar="CLIPS", help="use only this many clips of a benchmark, drawn at random")
@@ -63,16 +77,16 @@ def make_parser() -> argparse.ArgumentParser:
     distortion_help = "how a branch lacks a stream: removal (default), noise or masking"
 
     add = command(top, "ask", commands.ask, "answer a question about a clip")
-    add("clip", help="a video, a sound or a still image")
+    add("clip", help="a video, an audio file or a still image")
     add("question")
-    add("--audio", metavar="FILE", help="a sound file to hear in place of the clip's own sound")
+    add("--audio", metavar="FILE", help="an audio file to use in place of the clip's own audio")
     add("--method", default="mad", help=f"{', '.join(METHODS)} (default: %(default)s)")
-    add("--gamma", type=float, default=GAMMA, help="the strength of the contrast (default: %(default)s)")
+    add("--gamma", type=float, help=f"the strength of the contrast (default: {GAMMA})")
     add("--max-new-tokens", type=_count, default=MAX_NEW_TOKENS, metavar="N", help="(default: %(default)s)")
-    add("--alpha", type=float, help="the strength of vcd, vcd-extended and avcd")
-    add("--plausibility", type=float, metavar="BETA", help="bar tokens under BETA times the top probability")
+    add("--alpha", type=float, help=f"the strength of {', '.join(ALPHA_OPTIONS.values())}")
     add("--start", type=float, metavar="SECONDS", help="use the clip from here")
     add("--end", type=float, metavar="SECONDS", help="use the clip up to here")
+    decoding_options(add)
     clip_options(add)
     model_options(add)
     add("--json", action="store_true", help="print text, tokens, weights and more as JSON")
@@ -94,7 +108,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--methods", nargs="+", metavar="METHOD", help="for answers that cannot be replayed (default: base mad)")
     add("--gammas", nargs="+", type=float, metavar="GAMMA", help=f"for those answers (default: {GAMMA})")
     add("--queries", type=_count, metavar="N", help="record the first N of the paper's 5 modality queries (default: 1)")
-    add("--avcd-alpha", type=float, metavar="ALPHA", help="(default: 2.5 on AVHBench, 0.5 elsewhere)")
+    for method in ALPHA_OPTIONS.values():
+        add(f"--{method}-alpha", type=float, metavar="ALPHA", help=f"the strength of {method}")
+    decoding_options(add)
     add("--allow-missing", action="store_true", help="count questions whose media is missing as failed")
     add("--no-retry", dest="retry", action="store_false", help="leave the questions that failed before as they are")
     add("--timeout", type=float, metavar="SECONDS", help="give up on a decoder that is silent this long (default: 120)")
@@ -108,6 +124,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--query", type=int, metavar="N", help="which recorded wording of the modality query, from 0 (default)")
     add("--by", metavar="COLUMN", help="break the score down by a column of the benchmark's own file")
     add("--against", metavar="METHOD", help="add a paired test against this method")
+    add("--calibration", action="store_true", default=None, help="add AUROC and expected calibration error")
     add("--export", metavar="FILE", help="write the answers as .json, .jsonl, .csv or .xlsx")
     add("--json", action="store_true", help="print the score as JSON")
 
@@ -117,7 +134,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--data", metavar="FOLDER", help="holds cmm/, avhbench/ and so on (default: data, or the demo world for demo)")
     add("--runs", metavar="FOLDER", help="where runs are recorded and reused (default: runs, in the --out folder)")
     add("--out", type=Path, default=Path(), metavar="FOLDER", help="writes FOLDER/notebooks and FOLDER/figures")
-    add("-p", "--parameter", nargs=2, action="append", metavar=("NAME", "VALUE"), help="such as -p avcd false")
+    add("-p", "--parameter", nargs=2, action="append", metavar=("NAME", "VALUE"), help="such as -p gamma 1.5")
     sample_options(add)
     add("--distortion", help=distortion_help)
     loading_options(add)
@@ -127,7 +144,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--copy-only", action="store_true", help="do not open JupyterLab")
 
     add = command(top, "bench", commands.bench, "measure time and memory against stock transformers")
-    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}, or all (default: the first four)")
+    add("sections", nargs="*", metavar="SECTION", help="such as ask, clips, media or all (default: four quick ones)")
     add("--model", help="measure asking on this real model")
     add("--size", choices=SIZES, default="bench", help="of random weights (default: %(default)s)")
     add("--repeats", type=_count, default=3, metavar="N", help="report the median of N (default: %(default)s)")
@@ -143,7 +160,7 @@ def make_parser() -> argparse.ArgumentParser:
     demo = top.add_parser("demo", help="the demo world and its model").add_subparsers(required=True, metavar="ACTION")
     add = command(demo, "clip", commands.demo_clip, "write a clip of the demo world")
     add("out", type=Path, metavar="FILE.mp4")
-    add("--see", metavar="THING", help="such as duck; leave it out for sound alone")
+    add("--see", metavar="THING", help="such as duck; leave it out for audio alone")
     add("--hear", metavar="THING", help="such as dog; leave it out for a silent clip")
     add("--colour", help="(default: the thing's usual one)")
     add("--picture-clarity", type=float, default=1.0, metavar="X", help="from 0 to 1 (default)")

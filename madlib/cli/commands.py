@@ -4,13 +4,13 @@ import argparse
 import json
 import os
 import sys
+from dataclasses import fields
 from typing import Any
 
-from madlib.bench.results import SECTIONS
-from madlib.errors import InputError
-from madlib.fusion import GAMMA
-from madlib.options import answer_key, check_question, choose_method
-from madlib.text import printable
+from madlib.common.errors import InputError
+from madlib.common.text import printable
+from madlib.methods import as_method
+from madlib.options import Frames, Prompt, Sampling, check_question
 
 LOAD_OPTIONS = ("device", "dtype", "device_map", "revision")
 
@@ -20,8 +20,9 @@ def ask(args: argparse.Namespace) -> None:
 
     # Whatever can be refused without the model is refused before it is downloaded.
     decoding = {name: getattr(args, name) for name in ("method", "gamma", "distortion", "plausibility", "alpha")}
-    choose_method(**decoding)
-    check_question(args.question, args.max_new_tokens)
+    as_method(**decoding)
+    groups = _groups(args)
+    check_question(args.question)
     clip = read_clip(args.clip, args.audio, args.start, args.end, args.reader)
 
     from madlib.model import load
@@ -31,6 +32,7 @@ def ask(args: argparse.Namespace) -> None:
         clip,
         args.question,
         **decoding,
+        **groups,
         max_new_tokens=args.max_new_tokens,
         stream=None if args.json else lambda piece: print(printable(piece), end="", flush=True),
     )
@@ -46,7 +48,7 @@ def ask(args: argparse.Namespace) -> None:
 
 def check(args: argparse.Namespace) -> None:
     from madlib.model import load
-    from madlib.models.conformance import check_model
+    from madlib.tools.conformance import check_model
 
     findings = check_model(load(args.model, **_given(args, *LOAD_OPTIONS)))
     print(*findings, sep="\n")
@@ -67,12 +69,12 @@ def download(args: argparse.Namespace) -> None:
 
 
 def record(args: argparse.Namespace) -> None:
-    from madlib.runs.record import OPTIONS, Recording
+    from madlib.runs.record import Recording
     from madlib.runs.run import Run
-    from madlib.runs.settings import RecordOptions
+    from madlib.runs.settings import OPTIONS, RecordOptions
     from madlib.runs.summary import caveats
 
-    options = RecordOptions(**_given(args, *OPTIONS))
+    options = RecordOptions.taken_from(_given(args, *OPTIONS) | _groups(args))
     recording = Recording(args.benchmark, args.data, args.model, args.out, options, _given(args, *LOAD_OPTIONS))
     note(recording.found.columns_note)
     recording.complete()
@@ -82,56 +84,50 @@ def record(args: argparse.Namespace) -> None:
         run = Run(args.out)
         longer = (run.questions["max_tokens"] > 1).sum()
         held = f"{args.out} holds {len(run.questions):,} questions"
-        held += (
-            f"; the answers to {longer:,} take several tokens, and were generated for each method." if longer else "."
-        )
-        note("\n".join([held, *caveats(run)]))
+        if longer:
+            held += f"; the answers to {longer:,} take several tokens, and were generated for each method"
+        note("\n".join([f"{held}.", *caveats(run)]))
 
 
 def score(args: argparse.Namespace) -> None:
     from madlib.runs import summary
+    from madlib.runs.methods import RunMethod
     from madlib.runs.predictions import Predictions
     from madlib.runs.run import Run
 
-    path, comparison = args.run_or_file.expanduser(), None
-    method, gamma, query = args.method or "mad", GAMMA if args.gamma is None else args.gamma, args.query or 0
+    path = args.run_or_file.expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_file():
-        if options := _given(args, "method", "gamma", "query", "by", "against", "export"):
+        if options := _given(args, "method", "gamma", "query", "by", "against", "calibration", "export"):
             raise InputError(f"--{min(options)} needs a recorded run; {path} holds one method's finished answers.")
         predictions = Predictions(path)
-        table, about, remarks = predictions.score(), {}, []
         heading = f"{predictions.benchmark.title}, from the answers in {path}"
-    else:
-        run = Run(path)
-        if args.export:
-            run.export(args.export, method, gamma, query)
-            note(f"Wrote {args.export}.")
-            if not run.scored.any():
-                return
-        table, remarks = run.score(method, gamma, query, args.by), summary.caveats(run, method, gamma, query)
-        about = {
-            "benchmark": run.settings["benchmark"],
-            "dataset": run.benchmark.title,
-            "model": run.settings["model"],
-            "method": method,
-        }
-        about |= {"gamma": answer_key(method, gamma)[1]}
-        heading = (
-            f"Measured on {run.settings['model']}, for {run.benchmark.title}: {summary.setting(run, method, gamma)}"
-        )
-        if args.against:
-            comparison = run.compare(method, args.against, gamma, query)
+        print(summary.as_json({}, predictions.score()) if args.json else summary.as_text(heading, predictions.score()))
+        return
+
+    run = Run(path)
+    setting = args.method or "mad", args.gamma, args.query or 0
+    if args.export:
+        run.export(args.export, *setting)
+        note(f"Wrote {args.export}.")
+        if not run.scored.any():
+            return
+    table = run.score(*setting, args.by)
+    comparison = run.compare(setting[0], args.against, *setting[1:]) if args.against else None
+    calibration = run.calibration(*setting, args.by) if args.calibration else None
+    method = RunMethod(*setting[:2], run.settings)
     if args.json:
-        print(json.dumps(about | summary.as_json(table, comparison)))
+        about = {"benchmark": run.settings["benchmark"], "dataset": run.benchmark.title, "model": run.settings["model"]}
+        print(summary.as_json(about | {"method": method.name, "gamma": method.gamma}, table, comparison, calibration))
     else:
-        print(printable(summary.as_text(heading, table, comparison, args.against)))
-    note("\n".join(remarks))
+        heading = f"Measured on {run.settings['model']}, for {run.benchmark.title}: {summary.setting(method)}"
+        print(summary.as_text(heading, table, comparison, args.against, calibration))
+    note("\n".join(summary.caveats(run, *setting)))
 
 
 def reproduce(args: argparse.Namespace) -> None:
-    from madlib.report.reproduce import reproduce
+    from madlib.report.runner.reproduce import reproduce
 
     flags = {"model_name": args.model, "data_folder": args.data, "runs_folder": args.runs}
     flags |= _given(args, *LOAD_OPTIONS, "limit", "window", "distortion")
@@ -140,7 +136,7 @@ def reproduce(args: argparse.Namespace) -> None:
 
 
 def lab(args: argparse.Namespace) -> None:
-    from madlib.report.notebooks import copy_notebooks
+    from madlib.report.runner.notebooks import copy_notebooks
 
     note(f"The notebooks are in {copy_notebooks(args.folder)}.")
     if not args.copy_only:
@@ -149,17 +145,14 @@ def lab(args: argparse.Namespace) -> None:
 
 
 def bench(args: argparse.Namespace) -> None:
-    if unknown := set(args.sections) - {*SECTIONS, "all"}:
-        raise InputError(f"There is no section {min(unknown)!r}. Choose from {', '.join(SECTIONS)}, or all.")
-
-    from madlib.bench.run import run_bench
+    from madlib.tools.speed.run import run_bench
 
     result = run_bench(args.sections, args.model, args.size, args.repeats, args.device, args.dtype)
     print(json.dumps(result.to_dict(), indent=1) if args.json else result)
 
 
 def selftest(args: argparse.Namespace) -> None:
-    from madlib.bench.selftest import selftest
+    from madlib.tools.selftest import selftest
 
     for line in selftest(args.device, args.dtype, args.size):
         print(line, flush=True)
@@ -183,15 +176,15 @@ def demo_train(args: argparse.Namespace) -> None:
     if args.out.exists():
         raise InputError(f"{args.out} already exists. Name a new folder.")
 
-    from madlib.demo.training import train
+    from madlib.tools.training import train
 
     train(args.out, args.seed)
     note(f"Wrote {args.out}. Judge it with: madlib demo evaluate --model {args.out}")
 
 
 def demo_evaluate(args: argparse.Namespace) -> None:
-    from madlib.demo.evaluation import evaluate, summarise
     from madlib.model import load
+    from madlib.tools.training.evaluation import evaluate, summarise
 
     model = load(args.model)
     table = summarise(evaluate(model, args.clips, args.methods))
@@ -206,4 +199,10 @@ def note(text: str) -> None:
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+
+
+def _groups(args: argparse.Namespace) -> dict[str, Any]:
+    """The options `prompt`, `frames` and `sampling`, each from the flags that are named as its fields."""
+    groups: dict[str, Any] = {"prompt": Prompt, "frames": Frames, "sampling": Sampling}
+    return {name: kind(**_given(args, *(field.name for field in fields(kind)))) for name, kind in groups.items()}

@@ -19,10 +19,10 @@ from numpy.random import Generator
 from madlib.benchmarks.formats import AVHBENCH_GROUPS, CMM_GROUPS
 from madlib.benchmarks.modality import FILE_NAME, NEEDS
 from madlib.benchmarks.reading import DEMO_WORLD_MARK
+from madlib.common.errors import InputError
 from madlib.demo.questions import Question, make_question, with_options, worded
 from madlib.demo.wordings import wordings
 from madlib.demo.world import COLOURS, THINGS, Scene, pick, random_scene
-from madlib.errors import InputError
 from madlib.media.write import wav_bytes
 
 SEED = (2026, 2)  # a pair, so that no training seed gives the same clips

@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from madlib.demo.wordings import KINDS, wordings
 from madlib.demo.world import COLOURS, THINGS, Scene, pick
-from madlib.distortion import hears, sees
+from madlib.distortion import uses_audio, uses_video
 from madlib.options import LETTER_INSTRUCTION, YES_NO_INSTRUCTION
 
 CHOICE_KINDS = ("what is seen", "what is heard", "what is seen and heard", "what colour")
@@ -33,12 +33,12 @@ def can_ask(scene: Scene, kind: str) -> bool:
     if kind == "describe":
         return bool(scene.seen or scene.heard)
     needs = KINDS[kind][0]
-    return bool((scene.seen or not sees(needs)) and (scene.heard or not hears(needs)))
+    return bool((scene.seen or not uses_video(needs)) and (scene.heard or not uses_audio(needs)))
 
 
 def make_question(scene: Scene, kind: str, rng: Generator, held_out: bool = False) -> Question:
     """A yes/no question names the true thing or colour half the time, and otherwise any other."""
-    thing = (scene.heard if hears(KINDS[kind][0]) else scene.seen) or ""
+    thing = (scene.heard if uses_audio(KINDS[kind][0]) else scene.seen) or ""
     colour = scene.colour or ""
     if kind == "usual colour":
         thing = pick(rng, list(THINGS))
@@ -86,8 +86,8 @@ def _true_answer(scene: Scene, kind: str, thing: str, colour: str) -> bool | str
         case "usual colour":
             return f"It is {THINGS[thing].usual_colour}."
     needs, clauses = KINDS[kind][0], []
-    if scene.seen and sees(needs):
+    if scene.seen and uses_video(needs):
         clauses.append(f"see {'an' if scene.colour == 'orange' else 'a'} {scene.colour} {scene.seen}")
-    if scene.heard and hears(needs):
+    if scene.heard and uses_audio(needs):
         clauses.append(f"hear a {scene.heard} {THINGS[scene.heard].sounding}")
     return f"I {' and '.join(clauses)}."

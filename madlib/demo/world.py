@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageFilter
 
+from madlib.common.errors import InputError
 from madlib.demo import drawings, sounds
-from madlib.errors import InputError
 from madlib.media import SAMPLE_RATE
 from madlib.media.write import LOSSLESS, PLAYABLE, write_video
 

@@ -1,6 +1,7 @@
-"""Files to frames and sound."""
+"""Files and arrays to frames and audio."""
 
-from madlib.media.clip import Clip, ClipSource, read_clip, too_long
-from madlib.media.sound import SAMPLE_RATE
+from madlib.media.audio import SAMPLE_RATE
+from madlib.media.clip import Clip, too_long
+from madlib.media.files import ClipSource, FileClip, PathLike, read_clip
 
-__all__ = ["SAMPLE_RATE", "Clip", "ClipSource", "read_clip", "too_long"]
+__all__ = ["SAMPLE_RATE", "Clip", "ClipSource", "FileClip", "PathLike", "read_clip", "too_long"]

@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from madlib.errors import InputError
-from madlib.media.clip import Clip, ClipSource
-from madlib.media.sound import SAMPLE_RATE
-from madlib.shipped import PACKAGE
+from madlib.common.errors import InputError
+from madlib.common.shipped import PACKAGE
+from madlib.media.audio import SAMPLE_RATE
+from madlib.media.files import ClipSource, FileClip
 
 MOST_DECODERS = 4
 SERVE = f"import sys; sys.path.append({str(PACKAGE.parent)!r}); from madlib.media.ahead import serve; serve()"
@@ -35,8 +35,8 @@ class Decoder:
         self._timeout, self._closed = timeout, False
         self._process: subprocess.Popen[bytes] | None = None
 
-    def open(self, source: ClipSource) -> Clip:
-        [clip] = self.call(source.media.path, Clip, source)
+    def open(self, source: ClipSource) -> FileClip:
+        [clip] = self.call(source.media.path, FileClip, source)
         return _RemoteClip(clip, self)
 
     def call(self, path: Path, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
@@ -95,8 +95,8 @@ class Decoder:
                 process.kill()
 
 
-class _RemoteClip(Clip):
-    def __init__(self, clip: Clip, decoder: Decoder) -> None:
+class _RemoteClip(FileClip):
+    def __init__(self, clip: FileClip, decoder: Decoder) -> None:
         vars(self).update(vars(clip))
         self._clip, self._decoder = clip, decoder
 

@@ -9,12 +9,12 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from madlib.errors import InputError
+from madlib.common.errors import InputError
 
 # These state their true length and every frame's time, so they can be checked for truncation and searched by time.
 INDEXED_FORMATS = ("mov", "matroska")
 UNKNOWN_RIFF_SIZE = 0x7FFF0000  # a program that writes to a pipe states this much or more
-CODEC_PADDING = 0.1  # seconds of silence that an encoder may add to a sound
+CODEC_PADDING = 0.1  # seconds of silence that an encoder may add to audio
 TRUNCATION_SLACK = 0.5  # seconds by which a whole file's stated length may exceed its packets
 LONGEST_STEP_BACK, LONGEST_LEAP = 0.5, 10.0  # seconds; after a larger one, the timestamps are another recording's
 
@@ -33,7 +33,7 @@ class Track:
     last_byte: int = 0  # and its last
     step_back: float = 0.0  # the largest, from one packet to the next
     leap: float = 0.0  # likewise, forwards
-    is_timed: bool = True  # False where the timestamps do not tell when its sound is played
+    is_timed: bool = True  # False where the timestamps do not tell when its audio is played
     note: str = ""  # which one it is, if the file has others of its kind
 
 
@@ -65,14 +65,14 @@ def open_container(path: Path, first_byte: int = 0) -> Iterator[InputContainer]:
 
 def list_contents(path: Path) -> Contents:
     with open_container(path) as container:
-        if container.format.name == "tty":  # FFmpeg would render a text file as a film
+        if container.format.name == "tty":  # FFmpeg would render a text file as a video
             raise InputError(f"{path} is text, not a media file.")
         tracks, indexed = _list_packets(container), container.format.name.split(",")[0] in INDEXED_FORMATS
         _check_not_truncated(path, container, tracks, indexed)
-        films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-        video, audio = (_played(path, streams, tracks) for streams in (films, container.streams.audio))
+        videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+        video, audio = (_played(path, streams, tracks) for streams in (videos, container.streams.audio))
         if not (played := [track for track in (video, audio) if track]):
-            raise InputError(f"{path} holds neither a picture nor sound.")
+            raise InputError(f"{path} holds neither video nor audio.")
         if _goes_on_in_other_streams(path, container, tracks, played):
             raise InputError(f"{path} is several recordings joined end to end, in different streams. Split it.")
         if (is_joined := _clock_jumps(container, played)) and video:
@@ -80,12 +80,12 @@ def list_contents(path: Path) -> Contents:
                 f"{path} is several recordings joined end to end, and its timestamps start again. "
                 "Give it one clock, as with `ffmpeg -i joined.ts -c copy whole.mp4`."
             )
-        if audio and isinstance(sound := container.streams[audio.index], av.AudioStream):
-            audio.sample_rate = sound.cctx.sample_rate
+        if audio and isinstance(stream := container.streams[audio.index], av.AudioStream):
+            audio.sample_rate = stream.cctx.sample_rate
             # Bare AAC has no timestamps. FFmpeg makes them up from its first sample rate, which may change.
             audio.is_timed = not is_joined and container.format.name != "aac"
-            if sound.duration and sound.time_base:
-                stated_end = audio.start + float(sound.duration * sound.time_base)
+            if stream.duration and stream.time_base:
+                stated_end = audio.start + float(stream.duration * stream.time_base)
                 audio.end = stated_end if 0 < audio.end - stated_end < CODEC_PADDING else audio.end
         return Contents(video, audio, indexed)
 
@@ -100,7 +100,7 @@ def _played(path: Path, streams: Sequence[Stream], tracks: dict[int, Track]) -> 
     track = tracks[stream.index]
     if len(filled) > 1:
         tags = [tag for name in ("language", "title") if (tag := stream.metadata.get(name, "und")) != "und"]
-        place = f"{'sound' if stream.type == 'audio' else 'video'} track {filled.index(stream) + 1} of {len(filled)}"
+        place = f"{stream.type} track {filled.index(stream) + 1} of {len(filled)}"
         track.note = f"only {place}" + f" ({', '.join(tags)[:80]})" * bool(tags)
     return track
 

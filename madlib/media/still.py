@@ -8,7 +8,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from madlib.errors import InputError, first_line
+from madlib.common.errors import InputError, first_line
 from madlib.media.pixels import HDR_TRANSFERS, on_white, rgb_pixels
 
 STILL_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF")
@@ -37,10 +37,10 @@ def read_still(path: Path) -> Still | None:
         if (image := _open(path)) is None:
             return None
         with image:
-            # A phone's photo may hold extra views; they are not a film.
+            # A phone's photo may hold extra views; they are not a video.
             moves = getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF")
             if moves and image.format in ("WEBP", "TIFF"):
-                raise ValueError(f"it is a {image.format} of several pictures. Save it as a video, or one as an image")
+                raise ValueError(f"it is a {image.format} of several images. Save it as a video, or one as an image")
             return None if moves else Still(image)
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read: {first_line(error)}.") from None

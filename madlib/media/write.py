@@ -1,4 +1,4 @@
-"""Writing frames and sound as an mp4 or a wav."""
+"""Writing frames and audio as an mp4 or a wav."""
 
 import io
 import wave
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from madlib.media.sound import SAMPLE_RATE
+from madlib.media.audio import SAMPLE_RATE
 
 
 class Codecs(NamedTuple):
@@ -26,13 +26,13 @@ LOSSLESS = Codecs("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "fl
 
 
 def write_video(
-    path: Path, frames: Iterable[np.ndarray] | None, rate: int, sound: np.ndarray | None, codecs: Codecs = PLAYABLE
+    path: Path, frames: Iterable[np.ndarray] | None, rate: int, samples: np.ndarray | None, codecs: Codecs = PLAYABLE
 ) -> None:
-    """Frames are uint8 [height, width, 3]; sound is mono at 16 kHz."""
+    """Frames are uint8 [height, width, 3]; the samples are mono at 16 kHz."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         options = codecs.video_options | {"threads": "1"}  # the bytes depend on the number of threads
         video = None if frames is None else container.add_stream(codecs.video, rate, options)
-        audio = None if sound is None else container.add_stream(codecs.audio, SAMPLE_RATE, {"b": "64k"})
+        audio = None if samples is None else container.add_stream(codecs.audio, SAMPLE_RATE, {"b": "64k"})
         if isinstance(audio, av.AudioStream):
             audio.cctx.layout = "mono"
         if isinstance(video, av.VideoStream) and frames is not None:
@@ -42,19 +42,19 @@ def write_video(
                     video.cctx.height, video.cctx.width = pixels.shape[:2]
                 container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
             container.mux(video.encode())
-        if isinstance(audio, av.AudioStream) and sound is not None:
-            block = av.AudioFrame.from_ndarray(_as_16_bits(sound)[None], "s16", "mono")
+        if isinstance(audio, av.AudioStream) and samples is not None:
+            block = av.AudioFrame.from_ndarray(_as_16_bits(samples)[None], "s16", "mono")
             block.rate, block.pts = SAMPLE_RATE, 0
             container.mux([*audio.encode(block), *audio.encode()])
 
 
-def wav_bytes(sound: np.ndarray) -> bytes:
+def wav_bytes(audio: np.ndarray) -> bytes:
     """Mono at 16 kHz, as 16 bits."""
     with wave.open(contents := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes(_as_16_bits(sound).tobytes())
+        file.writeframes(_as_16_bits(audio).tobytes())
     return contents.getvalue()
 
 
-def _as_16_bits(sound: np.ndarray) -> np.ndarray:
-    return (sound * 2**15).round().clip(-(2**15), 2**15 - 1).astype("<i2")
+def _as_16_bits(audio: np.ndarray) -> np.ndarray:
+    return (audio * 2**15).round().clip(-(2**15), 2**15 - 1).astype("<i2")

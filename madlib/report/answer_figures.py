@@ -1,4 +1,4 @@
-"""Pictures of one answer: what the model was given, the weights, and the branches."""
+"""Figures of one answer: what the model was given, the weights, and the branches."""
 
 import textwrap
 from collections.abc import Mapping
@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from scipy.signal import spectrogram
 from scipy.special import softmax
 
-from madlib.answer import Answer
-from madlib.errors import InputError
+from madlib.common.errors import InputError
+from madlib.common.text import one_line, printable
+from madlib.decoding.answer import Answer
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import SAMPLE_RATE, Clip
 from madlib.media.sampling import evenly
 from madlib.report.style import BRANCH_LABELS, COLOURS, ONE_COLUMN, TWO_COLUMNS, paper_style
-from madlib.text import one_line, printable
 
 if TYPE_CHECKING:
     from madlib.model import Model
@@ -30,16 +30,16 @@ LINE_CHARACTERS, MONOSPACE_WIDTH = 100, 0.602  # a character's width over its si
 
 @paper_style()
 def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
-    """Some of the frames that the model was given, and the sound as a spectrogram."""
+    """Some of the frames that the model was given, and the audio as a spectrogram."""
     times = evenly(answer.given.frame_times, SHOWN_FRAMES)
-    widths = [1.0] * len(times) + [2.0] * bool(answer.given.sound_seconds)
+    widths = [1.0] * len(times) + [2.0] * bool(answer.given.audio_seconds)
     figure, [axes] = plt.subplots(1, len(widths), figsize=(TWO_COLUMNS, 1.75), width_ratios=widths, squeeze=False)
     for ax, time, frame in zip(axes, times, clip.frames(times) if times else (), strict=False):
         ax.imshow(frame)
         ax.set_title(f"{time:.1f} s")
         ax.set_axis_off()
-    if answer.given.sound_seconds:
-        _draw_sound(axes[-1], clip.sound())
+    if answer.given.audio_seconds:
+        _draw_audio(axes[-1], clip.sound())
     figure.supxlabel(one_line(f"The model {Path(model.name).name} was given {answer.given}."))
     return figure
 
@@ -115,10 +115,10 @@ def plot_tokens(model: "Model", answers: Mapping[str, Answer]) -> Figure:
     return figure
 
 
-def _draw_sound(ax: Axes, sound: np.ndarray) -> None:
-    _, _, power = spectrogram(sound, SAMPLE_RATE, window="hann", nperseg=min(400, len(sound)))
+def _draw_audio(ax: Axes, audio: np.ndarray) -> None:
+    _, _, power = spectrogram(audio, SAMPLE_RATE, window="hann", nperseg=min(400, len(audio)))
     decibels = 10 * np.log10(power + 1e-12)
-    extent = (0, len(sound) / SAMPLE_RATE, 0, SAMPLE_RATE / 2000)
+    extent = (0, len(audio) / SAMPLE_RATE, 0, SAMPLE_RATE / 2000)
     ax.imshow(decibels, "magma", vmin=np.median(decibels), origin="lower", aspect="auto", extent=extent)
     ax.set(xlabel="Time (s)", ylabel="kHz", yticks=[0, 4, 8])
 

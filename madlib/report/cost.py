@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from madlib.errors import InputError
-from madlib.shipped import shipped_folder
+from madlib.common.errors import InputError
+from madlib.common.shipped import shipped_folder
 
 
 def read_bench(path: Path | None = None) -> tuple[pd.DataFrame, str]:

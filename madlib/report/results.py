@@ -7,13 +7,15 @@ from typing import Any
 import pandas as pd
 
 from madlib.benchmarks import find_benchmark
-from madlib.errors import InputError
-from madlib.fusion import GAMMA, Rule
-from madlib.options import PLAUSIBILITY, check_method, named_methods
+from madlib.common.errors import InputError
+from madlib.common.shipped import shipped_folder
+from madlib.common.text import printable
+from madlib.fusion import GAMMA
+from madlib.methods import MethodLike, as_method, named_methods
+from madlib.report.parameters import BASELINES
+from madlib.report.remarks import say_skipped
 from madlib.report.tables import ABSENT, PAPER_MODELS, Table, fixed, plain_table, published_name
 from madlib.runs.run import Run, Source
-from madlib.shipped import shipped_folder
-from madlib.text import printable
 
 MEASURED, PUBLISHED = "measured", "published"
 ROW, CELL = ["source", "model", "method"], ["benchmark", "group"]  # `benchmark` is a format; `dataset` says whose data
@@ -44,7 +46,7 @@ def published_scores(benchmarks: Sequence[str], methods: Sequence[str], model: s
 
 
 def measured_scores(
-    model: str, runs: Runs, methods: Sequence[str | Rule] | Mapping[str, Source], gamma: float = GAMMA
+    model: str, runs: Runs, methods: Sequence[MethodLike] | Mapping[str, Source], gamma: float = GAMMA
 ) -> pd.DataFrame:
     """Of those methods that each run can give. A mapping gives them names of your own."""
     scores = [
@@ -95,7 +97,7 @@ def accuracy_table(scores: pd.DataFrame, caption: str = "") -> Table:
     header = [("", name) for name in ROW] + [(titles[name], group) for name, group in columns]
     cells = pd.DataFrame(rows, columns=pd.MultiIndex.from_tuples([*header, ("", "n"), ("", "failed / unparsed")]))
     note = "Accuracy in percent, with 95% intervals over clips. Failed and unparsed answers count as wrong."
-    paper = " Published rows are from the MAD paper." * bool((scores["source"] == PUBLISHED).any())
+    paper = " Published rows are from the MAD paper." if (scores["source"] == PUBLISHED).any() else ""
     return Table(scores, cells, f"{caption} {note}{paper}".strip(), len(ROW))
 
 
@@ -110,13 +112,13 @@ def gains(
     model: str, runs: Runs, methods: Sequence[str] | Mapping[str, Any], baseline: str, gamma: float = GAMMA
 ) -> pd.DataFrame:
     """Each method's overall gain over the baseline, on the same questions. One may be a Selection for each run."""
-    check_method(baseline)
+    as_method(baseline)
     rows = []
     for (benchmark, run), (name, rule) in product(runs.items(), named_methods(methods).items()):
         has_rule = benchmark in rule if isinstance(rule, Mapping) else _can_score(run, name, rule, gamma)
         if name != baseline and has_rule and _can_score(run, baseline, baseline, gamma):
-            texts = rule[benchmark].texts if isinstance(rule, Mapping) else run.scored_texts(rule, gamma)
-            gain = run.scorer.compare(texts, run.scored_texts(baseline, gamma)).loc[["overall"]]
+            judged = rule[benchmark].verdicts if isinstance(rule, Mapping) else run.verdicts(rule, gamma)
+            gain = run.scorer.compare(judged, run.verdicts(baseline, gamma)).loc[["overall"]]
             rows.append(labelled(gain, model, name, benchmark, run.benchmark.title).assign(baseline=baseline))
     return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame()
 
@@ -175,7 +177,7 @@ def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
         table = (
             mad[["id", "prompt", "label"]].assign(base=base[said], mad=mad[said]).join(run.weights()[["av", "v", "a"]])
         )
-        table["prompt"] = table["prompt"].str.replace(r"\s+Answer (only|with) .*", "", regex=True)
+        table["prompt"] = list(map(str.removesuffix, table["prompt"], run.questions["instruction"][table.index]))
         for outcome, rows in (
             ("fixed", mad["correct"] & ~base["correct"]),
             ("broken", base["correct"] & ~mad["correct"]),
@@ -192,13 +194,15 @@ def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
 
 def _can_score(run: Run, name: str, method: Source, gamma: float) -> bool:
     """If not, it says why, unless the method is a baseline that is recorded only on request."""
-    if not isinstance(method, pd.Series):
-        check_method(method)
     if run.has(method, gamma):
         return True
-    if run.scored.any() and method not in list(PLAUSIBILITY):
-        cause = "is not recorded for" if isinstance(method, str) else "cannot be replayed on the longer answers of"
-        print(printable(f"{name} {cause} {run.benchmark.title}, so it is skipped."))
+    if run.scored.any() and not (isinstance(method, str) and method in BASELINES):
+        cause = (
+            "is not recorded for"
+            if isinstance(method, str)
+            else "was not recorded, and cannot be replayed on the answers of"
+        )
+        say_skipped(f"{name} {cause} {run.benchmark.title}")
     return False
 
 

@@ -14,11 +14,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from madlib.benchmarks import BENCHMARKS
-from madlib.errors import InputError
+from madlib.common.errors import InputError
+from madlib.common.text import one_line
 from madlib.fusion import GAMMA, PAPER_GAMMAS
 from madlib.report.results import MEASURED, cell_order, with_datasets
 from madlib.report.style import GAMMA_SIGN, METHOD_COLOURS, ONE_COLUMN, TWO_COLUMNS, method_colour, paper_style
-from madlib.text import one_line
 
 MEASURED_MARKERS, PUBLISHED_MARKERS = "o^vP*X", "Ds"
 OWN_COLOURS = ("black", "#AA4499", "#88CCEE", "#DDCC77", "#661100")  # for the curves of a user's rules

@@ -1,28 +1,24 @@
 """What every notebook starts from: one model, its runs, and where its figures go."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
 from matplotlib.figure import Figure
 
-from madlib.benchmarks import find_benchmark
-from madlib.benchmarks.files import Row
-from madlib.errors import AbsentModel, InputError
+from madlib.common.errors import InputError
+from madlib.common.saving import model_folder
 from madlib.fusion import GAMMA
-from madlib.report.executors import ALREADY_RETRIED
-from madlib.report.recorder import DEMO, Need, Recorder, StudyOptions, asked_baselines, benchmark_needs, project_path
+from madlib.report.credit import credit
+from madlib.report.folders import project_path
+from madlib.report.parameters import Need, StudyOptions, asked_baselines, benchmark_needs
+from madlib.report.recorder import Recorder
+from madlib.report.remarks import say_skipped
 from madlib.report.style import save_figure
 from madlib.report.tables import Table, published_name
-from madlib.runs.record import Recording
 from madlib.runs.run import Run
 from madlib.runs.summary import conditions
-from madlib.saving import model_folder
-from madlib.text import printable
 
 if TYPE_CHECKING:
     from madlib.model import Model
@@ -48,8 +44,9 @@ class Study:
         if not isinstance(figures, str):
             raise InputError(f"figures must be text, not {figures!r}.")
         self._recorder = Recorder(StudyOptions(model_name, data_folder, runs_folder, **options), Path.cwd())
-        self.model_name, self.name = self._recorder.model_name, self._recorder.name
-        self.in_demo_world = self._recorder.in_demo_world
+        self._folders = self._recorder.folders
+        self.name = Path(self._folders.model_name).name
+        self.in_demo_world = self._folders.in_demo_world
         self._figures, self._gamma, self._baselines = self.path(figures), gamma, baselines
         self._runs: dict[Path, Run] = {}  # every one handed out, of any model
 
@@ -75,19 +72,11 @@ class Study:
         return self.credit_on(where)
 
     def credit_on(self, where: str) -> str:
-        by_model: dict[str, list[Run]] = {}
+        by_model: dict[str, list[dict[str, Any]]] = {}
         for folder, run in self._runs.items():
-            by_model.setdefault(folder.parent.name, []).append(run)
-        settings = [run.conditions for run in by_model.pop(self._recorder.own_runs.name, [])] or self._live_settings()
-        sentences = [f"Measured on the model {self.name}{where}{conditions(settings)}."]
-        sentences += [
-            f"And on {name}{conditions([run.conditions for run in runs])}." for name, runs in by_model.items()
-        ]
-        if self.name == DEMO and not by_model:
-            sentences.append("It is no evidence about the paper's models.")
-        elif DEMO in (self.name, *by_model):
-            sentences.append("The demo model is no evidence about the paper's models.")
-        return " ".join(sentences)
+            by_model.setdefault(folder.parent.name, []).append(run.conditions)
+        own = by_model.pop(self._folders.own_runs.name, None) or self._live_settings()
+        return credit(self.name, where, own, by_model)
 
     @property
     def paper_model(self) -> str | None:
@@ -106,7 +95,7 @@ class Study:
         With `one_token`, only the questions on which any rule can be replayed, if it has some to score.
         """
         need = Need("table", gammas=(self._gamma,), table=table)
-        if not self._recorder.data(need).exists() and not self._recorder.stored(need):
+        if not self._folders.data(need).exists() and not self._recorder.stored(need):
             raise InputError(f"{table} does not exist.")
         if (run := self._recorded([need]).get("table")) is None:
             return None
@@ -115,7 +104,7 @@ class Study:
         longer = run.scored & (run.questions["max_tokens"] > 1).to_numpy()
         if one_token and 0 < longer.sum() < run.scored.sum():
             count = f"{longer.sum():,} of your {run.scored.sum():,} questions"
-            print(f"A rule cannot be replayed on the part with longer answers, {count}, so it is skipped.")
+            say_skipped(f"A rule cannot be replayed on the part with longer answers, {count}")
             return run.one_token()
         return run
 
@@ -124,7 +113,7 @@ class Study:
         found: dict[str, dict[str, Run]] = {}
         for name, ours in runs.items():
             wanted = _labelled_questions(ours)
-            for described in sorted(self._recorder.all_runs.glob(f"*/{ours.folder.name}/run.json")):
+            for described in sorted(self._folders.all_runs.glob(f"*/{ours.folder.name}/run.json")):
                 run = self._recorder.opened(described.parent, name) if described.parent != ours.folder else None
                 if not run:
                     continue
@@ -135,7 +124,7 @@ class Study:
                 else:
                     counts = f"{len(theirs & wanted):,} of these {len(wanted):,} and {len(theirs - wanted):,} more"
                     cause = "is not finished" if run.unrecorded else f"has other questions ({counts})"
-                    print(f"The run of {model} on {ours.benchmark.title} {cause}, so it is skipped.")
+                    say_skipped(f"The run of {model} on {ours.benchmark.title} {cause}")
         return found
 
     def save(self, result: Figure | Table | None, name: str, credit: str | None = None) -> Table | None:
@@ -160,54 +149,13 @@ class Study:
     def _recorded(self, needs: list[Need]) -> dict[str, Run]:
         recorder, had_model = self._recorder, self._recorder.model is not None
         try:
-            runs = {need.benchmark: self._run(need) for need in needs}
+            runs = {need.benchmark: recorder.finished_run(need) for need in needs}
         finally:
             if not had_model:
                 recorder.release()
         self._runs |= {run.folder: run for run in runs.values() if run}
         return {name: run for name, run in runs.items() if run}
 
-    def _run(self, need: Need) -> Run | None:
-        recorder, title = self._recorder, find_benchmark(need.benchmark).title
-        if recording := recorder.recording(need, _worth_retrying):
-            if need.table:
-                print(printable(recording.found.columns_note))
-            self._complete(recording, need)
-            lacking = f"Without the model, {title} cannot be recorded"
-        elif self.in_demo_world:
-            lacking = f"The demo world has no {title}"
-        else:
-            lacking = f"The data folder has no {recorder.data(need).name}/ for {title}"
-        run = recorder.stored(need)
-        if run is None:
-            print(f"{lacking}, so it is skipped.")
-            return None
-        title = run.benchmark.title
-        if run.unrecorded:  # such questions would count as wrong
-            print(f"The run of {title} lacks {run.unrecorded:,} of its questions, so it is skipped.")
-            return None
-        if len(run.failures):
-            print(f"{len(run.failures):,} questions of {title} failed, and count as wrong.")
-        for method in need.methods:
-            if run.scored.any() and not run.has(method, self._gamma):
-                print(f"{method} is not recorded for {title}, so it is skipped.")
-        return run
-
-    def _complete(self, recording: Recording, need: Need) -> None:
-        folder = self._recorder.folder(need)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(folder.with_name(f".{folder.name}.lock")):  # several notebooks may run at once
-                recording.complete(partial(self._recorder.load, need))
-        except AbsentModel:
-            if not self._recorder.earlier_runs():
-                raise
-
 
 def _labelled_questions(run: Run) -> set[tuple[str, str, str]]:
     return set(run.questions.loc[run.scored, ["id", "prompt", "label"]].itertuples(index=False, name=None))
-
-
-def _worth_retrying(failure: Row) -> bool:
-    """Not a broken clip, or every notebook would load the model to fail on it again."""
-    return not failure["bad_input"] and ALREADY_RETRIED not in os.environ

@@ -11,8 +11,9 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from madlib.saving import model_folder, replacing
-from madlib.text import one_line
+from madlib.common.saving import model_folder, replacing
+from madlib.common.text import one_line
+from madlib.methods import METHODS
 
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.875  # inches, in a CVPR paper
 CHARACTERS_AN_INCH = 22
@@ -20,20 +21,7 @@ LINE_INCHES = 0.12  # of a credit
 BRANCH_LABELS = {"av": "both streams", "v": "video only", "a": "audio only", "t": "question only"}
 # From Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
 COLOURS = {"av": "#0072B2", "v": "#009E73", "a": "#E69F00", "t": "#8C8C8C", "fused": "#D55E00"}
-METHOD_COLOURS = {
-    "base": "#555555",
-    "mad": COLOURS["fused"],
-    "vcd": "#56B4E9",
-    "vcd-extended": "#0072B2",
-    "avcd": "#009E73",
-    "uniform": "#332288",
-    "argmax": "#44AA99",
-    "no-audio-weight": "#E69F00",
-    "no-video-weight": "#117733",
-    "no-joint-weight": "#882255",
-    "single-stream": "#CC79A7",
-    "fitted": "#999933",
-}
+METHOD_COLOURS = {name: method.colour for name, method in METHODS.items()} | {"fitted": "#999933"}
 GAMMA_SIGN = "\N{GREEK SMALL LETTER GAMMA}"
 # For the scripts that STIX lacks, where the machine has them. DejaVu comes with matplotlib.
 OTHER_FONTS = (

@@ -4,15 +4,25 @@ import html
 from dataclasses import dataclass, replace
 from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
+from string import Template
 
 import pandas as pd
 
+from madlib.common.saving import replacing, spreadsheet_csv
+from madlib.common.text import printable
 from madlib.report.latex import latex_text
-from madlib.saving import replacing, spreadsheet_csv
-from madlib.text import printable
 
 PAPER_MODELS = {"Qwen2.5-Omni-7B": "Qwen2.5-Omni-7B", "VideoLLaMA2.1-7B-AV": "VideoLLaMA2-AV"}
 ABSENT = "\N{EN DASH}"
+LATEX = Template(r"""\begin{$kind}
+\centering
+\caption{$caption}
+\label{tab:$label}
+\begin{adjustbox}{max width=\linewidth}
+$tabular
+\end{adjustbox}
+\end{$kind}
+""")
 
 
 def published_name(model_name: str) -> str | None:
@@ -44,40 +54,17 @@ class Table:
 
     def to_latex(self, label: str) -> str:
         """Needs the booktabs and adjustbox packages."""
-        columns, header = self.cells.columns, []
-        if columns.nlevels == 2:
-            upper = pd.Series(columns.get_level_values(0))
-            spans = [
-                (run.iloc[0], run.index[0] + 1, len(run)) for _, run in upper.groupby((upper != upper.shift()).cumsum())
-            ]
-            header = [
-                " & ".join(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(text)}}}" for text, _, count in spans) + r" \\",
-                " ".join(rf"\cmidrule(lr){{{first}-{first + count - 1}}}" for text, first, count in spans if text),
-            ]
-        rows = [
-            " & ".join(map(latex_text, row)) + r" \\" for row in [columns.get_level_values(-1), *self.cells.to_numpy()]
-        ]
+        columns = self.cells.columns
+        styler = self.cells.style.hide(axis="index").format(latex_text).format_index(latex_text, axis="columns")
         alignment = "l" * self.label_columns + "r" * (len(columns) - self.label_columns)
+        tabular = styler.to_latex(column_format=alignment, hrules=True, multicol_align="c", sparse_columns=True)
+        if columns.nlevels == 2:  # a rule under each benchmark's name, which Styler does not draw
+            titles = list(columns.get_level_values(0))
+            spans = [(titles.index(title), titles.count(title)) for title in dict.fromkeys(titles) if title]
+            rules = " ".join(rf"\cmidrule(lr){{{first + 1}-{first + count}}}" for first, count in spans)
+            tabular = tabular.replace("\\\\\n", f"\\\\\n{rules}\n", 1)
         kind = "table*" if len(columns) > 5 else "table"
-        lines = [
-            *[
-                rf"\begin{{{kind}}}",
-                r"\centering",
-                rf"\caption{{{latex_text(self.caption)}}}",
-                rf"\label{{tab:{label}}}",
-            ],
-            *[r"\begin{adjustbox}{max width=\linewidth}", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *header],
-            *[
-                rows[0],
-                r"\midrule",
-                *rows[1:],
-                r"\bottomrule",
-                r"\end{tabular}",
-                r"\end{adjustbox}",
-                rf"\end{{{kind}}}",
-            ],
-        ]
-        return "\n".join(lines) + "\n"
+        return LATEX.substitute(kind=kind, caption=latex_text(self.caption), label=label, tabular=tabular.strip())
 
     def _repr_html_(self) -> str:
         table = self.cells.to_html(index=False, border=0, escape=True)

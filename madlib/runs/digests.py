@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from madlib.saving import replacing
+from madlib.common.saving import replacing
 
 MODEL_FILES = (".json", ".jinja", ".safetensors", ".bin", ".model", ".txt")
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+import torch
+
+from madlib.adapters.devices import is_device_fault
 from madlib.benchmarks.files import Row
-from madlib.errors import InputError, first_line
+from madlib.common.errors import InputError, first_line
 from madlib.model import Model
-from madlib.models.devices import is_device_fault
-from madlib.models.packed import Feed, Prefix
 
 READ_BYTES = 2**24
 
@@ -19,7 +20,8 @@ def failure(model: Model, question: Row, error: Exception) -> Row:
     """The record of a failed question. A fault of the device or machine is not the question's, so it is raised."""
     if isinstance(error, OSError):
         raise error
-    if question["has_media"]:  # whatever the error, since a decoder reports a lost file in several ways
+    # Whatever the error, since a decoder reports a lost file in several ways.
+    if question["has_media"] and not question["arrays"]:
         _check_readable(question)
     if is_device_fault(error) or not (isinstance(error, InputError) or _still_works(model)):
         raise InputError(
@@ -40,7 +42,13 @@ def _check_readable(question: Row) -> None:
 
 def _still_works(model: Model) -> bool:
     """Whether one token with no clip still goes through the network."""
+    adapter = model.adapter
+
+    def works() -> bool:
+        token = torch.zeros(1, 1, dtype=torch.long, device=adapter.device)
+        return bool(adapter.network(input_ids=token, position_ids=token, use_cache=False).logits.isfinite().all())
+
     try:
-        return model.compute(lambda: bool(model.adapter.decoder.advance([Feed(Prefix(), 0, [0])]).isfinite().all()))
+        return model.compute(works)
     except Exception:
         return False

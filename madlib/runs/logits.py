@@ -1,16 +1,27 @@
 """The stored logits of a run, laid end to end so that a rule is replayed for every question at once."""
 
+from functools import cached_property
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from madlib.benchmarks.question import evidence_choices, evidence_row
+from madlib.common.errors import InputError
+from madlib.decoding.evidence import Evidence, make_evidence
 from madlib.distortion import BRANCHES
-from madlib.errors import InputError
 from madlib.extraction import Weights, modality_weights
-from madlib.fusion import RULES, Coefficients, Rule, branch_coefficients, fuse
+from madlib.fusion import Coefficients, fuse
+from madlib.methods import LinearMethod
+from madlib.runs.methods import AnswerKey, RunMethod
+
+NOT_RECORDED = "It has not been recorded yet."
+EVIDENCE_COLUMNS = ("choice_logits", "entropy", "top_tokens", "top_texts", "top_probabilities", "streams")
+LACKS = "madlib 0.2 recorded this run's questions, and stored no {}. Record the benchmark into a new folder."
 
 
 class Candidates:
-    """What each question's answer is chosen from: `counts[i]` candidates for question i, with a logit per branch."""
+    """What some questions' answers are chosen from: `counts[i]` candidates for question i, with a logit per branch."""
 
     def __init__(self, counts: np.ndarray, branches: dict[str, np.ndarray]) -> None:
         self.counts, self.branches = counts, branches
@@ -24,65 +35,106 @@ class Candidates:
         span = self.span(question)
         return {branch: logits[span] for branch, logits in self.branches.items()}
 
-    def winners(self, coefficients: np.ndarray) -> np.ndarray:
-        """Where each question's chosen candidate stands among all. The first wins a tie."""
-        # In float32 and in live decoding's order, so that even the rounding is the same.
+    def fused(self, coefficients: np.ndarray) -> np.ndarray:
+        """Eq. 9 for every candidate, in float32 and in live decoding's order, so that even the rounding is the same."""
         with np.errstate(over="ignore", invalid="ignore"):
             scales = Coefficients(*(column.repeat(self.counts) for column in coefficients.T.astype(np.float32)))
             fused = fuse(self.branches, scales)
-        best = np.maximum.reduceat(fused, self.starts)
-        if not np.isfinite(best).all():
+        if not np.isfinite(fused).all():
             raise InputError("These coefficients are too large: the fused logits are not finite.")
-        places = np.flatnonzero(fused == best.repeat(self.counts))
+        return fused
+
+    def winners(self, coefficients: np.ndarray) -> np.ndarray:
+        """Where each question's chosen candidate stands among all. The first wins a tie."""
+        fused = self.fused(coefficients)
+        places = np.flatnonzero(fused == np.maximum.reduceat(fused, self.starts).repeat(self.counts))
         return places[np.searchsorted(places, self.starts)]
 
 
-class StoredLogits(Candidates):
-    """The first token's candidates, by ascending id. Row i is record i of the table, which holds successes only.
+class StoredLogits:
+    """The records of these questions. `recorded` has the rows of those that succeeded, and the rest follow its order.
 
-    `forced` are the rows that are scored as a forced choice, and `choices` has the logits of their letters.
+    `hull` holds the first token's candidates, by ascending id. `choices` holds the logits of the choices, for the
+    places in `recorded` that are `with_choices`.
     """
 
-    def __init__(self, table: pa.Table, forced: np.ndarray, missing_modality: str | None) -> None:
-        lists = {name: table[name].combine_chunks() for name in ("tokens", "texts", *BRANCHES)}
+    def __init__(self, records: pa.Table, questions: pd.DataFrame, missing_modality: str | None) -> None:
+        self._questions, self._missing_modality = questions, missing_modality
+        by_key = {key: place for place, key in enumerate(records["key"].to_pylist())}
+        places = np.array([by_key.get(key, -1) for key in questions["key"].tolist()], np.int64)
+        self.errors = np.array([*records["error"].to_pylist(), NOT_RECORDED], object)[places]
+        self.recorded = np.flatnonzero(pd.isna(self.errors))
+        self.records = records = records.take(places[self.recorded])
+
+        lists = {name: records[name].combine_chunks() for name in ("tokens", "texts", *BRANCHES)}
         branches = {branch: lists[branch].flatten().to_numpy() for branch in BRANCHES}
-        super().__init__(lists["tokens"].value_lengths().to_numpy(), branches)
-        self.tokens, self._texts = lists["tokens"].flatten().to_numpy(), lists["texts"].flatten()
+        self.hull = Candidates(lists["tokens"].value_lengths().to_numpy(), branches)
+        self.tokens = lists["tokens"].flatten().to_numpy()
+        self._texts = lists["texts"].flatten()
 
-        choices = table["choice_logits"].take(forced).combine_chunks()
+        choices = records["choice_logits"].combine_chunks()
+        counts = choices.value_lengths().fill_null(0).to_numpy()
         by_branch = choices.flatten().flatten().to_numpy().reshape(-1, len(BRANCHES)).T
-        self.forced = forced
-        self.choices = Candidates(choices.value_lengths().to_numpy(), dict(zip(BRANCHES, by_branch, strict=True)))
+        self.with_choices = np.flatnonzero(counts)
+        self.choices = Candidates(counts[self.with_choices], dict(zip(BRANCHES, by_branch, strict=True)))
 
-        self._word_logits, self._missing_modality = table["modality_logits"].to_pylist(), missing_modality
-        self._weights: dict[int, np.ndarray] = {}
+        self._weights: dict[tuple[str, int], np.ndarray] = {}
+        self._evidence: dict[int, list[Evidence]] = {}
 
-    @property
+    @cached_property
     def queries(self) -> int:
         """How many wordings of the modality query every question has."""
-        return min(map(len, self._word_logits), default=1)
+        return min(self.records["modality_logits"].combine_chunks().value_lengths().to_pylist(), default=1)
 
-    def weights(self, query: int) -> np.ndarray:
-        """[question, 3], from the same function as in live decoding."""
-        if query not in self._weights:
-            if any(len(logits) <= query for logits in self._word_logits):
-                raise InputError(f"Query {query} is recorded for only some questions. Finish recording the run.")
-            rows = [modality_weights(logits[query], self._missing_modality) for logits in self._word_logits]
-            self._weights[query] = np.array(rows).reshape(-1, len(Weights._fields))
-        return self._weights[query]
-
-    def coefficients(self, rule: Rule, gamma: float, query: int) -> np.ndarray:
-        """[question, branch]. A user's rule may hold an `if` or a `max`, so it is called once for each question."""
-        weights = self.weights(query)
-        if rule in RULES.values():
-            scales = rule(Weights(*weights.T), gamma)
-            return np.stack([np.broadcast_to(scale, len(weights)) for scale in scales], axis=1, dtype=float)
-        rows = [branch_coefficients(rule, Weights(*row), gamma) for row in weights.tolist()]
-        return np.array(rows).reshape(-1, len(BRANCHES))
-
-    def forced_choices(self, coefficients: np.ndarray) -> np.ndarray:
-        """For each of `forced`, which option wins, from 0."""
-        return self.choices.winners(coefficients[self.forced]) - self.choices.starts
+    @property
+    def has_evidence(self) -> bool:
+        return not self.records["entropy"].null_count
 
     def texts(self, places: np.ndarray) -> np.ndarray:
         return self._texts.take(places).to_numpy(zero_copy_only=False)
+
+    def weights(self, query: int, column: str = "modality_logits") -> np.ndarray:
+        """[question, 3], from the same function as in live decoding."""
+        if (column, query) not in self._weights:
+            if len(self.recorded) and query >= self.queries:
+                raise InputError(f"Query {query} is recorded for only some questions. Finish recording the run.")
+            rows = [modality_weights(each[query], self._missing_modality) for each in self.records[column].to_pylist()]
+            self._weights[column, query] = np.array(rows).reshape(-1, len(Weights._fields))
+        return self._weights[column, query]
+
+    def evidence(self, query: int) -> list[Evidence]:
+        if query not in self._evidence:
+            if not self.has_evidence:
+                raise InputError(LACKS.format("evidence for a rule"))
+            columns = zip(*(self.records[name].to_numpy() for name in EVIDENCE_COLUMNS), strict=True)
+            text_weights = self.weights(query, "text_modality_logits").tolist()
+            questions = self._questions.iloc[self.recorded].to_dict("records")
+            self._evidence[query] = [
+                make_evidence(
+                    dict(zip(EVIDENCE_COLUMNS, values, strict=True)),
+                    evidence_choices(question),
+                    Weights(*weights),
+                    evidence_row(question),
+                )
+                for values, weights, question in zip(columns, text_weights, questions, strict=True)
+            ]
+        return self._evidence[query]
+
+    def coefficients(self, method: LinearMethod, query: int) -> np.ndarray:
+        """[question, branch]. A user's rule may hold an `if` or a `max`, so it is called once for each question."""
+        weights = self.weights(query)
+        if method.takes_arrays:
+            scales = method.rule(Weights(*weights.T), method.gamma)
+            return np.stack([np.broadcast_to(scale, len(weights)) for scale in scales], axis=1, dtype=float)
+        evidence = self.evidence(query) if method.needs_evidence else [None] * len(weights)
+        rows = [method.coefficients(Weights(*row), each) for row, each in zip(weights.tolist(), evidence, strict=True)]
+        return np.array(rows).reshape(-1, len(BRANCHES))
+
+    def answer_keys(self, method: RunMethod, query: int = 0) -> list[AnswerKey]:
+        """For every question, the key of the answer that this method generates."""
+        coefficients = {}
+        if method.rule:
+            rows = self.coefficients(method.rule, query).tolist()
+            coefficients = dict(zip(self.recorded.tolist(), rows, strict=True))
+        keys = self._questions["key"].tolist()
+        return [method.answer_key(key, coefficients.get(row, ())) for row, key in enumerate(keys)]

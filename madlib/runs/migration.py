@@ -7,13 +7,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from madlib.benchmarks.question import PHRASE_TOKENS, YES_NO, Form
+from madlib.benchmarks.question import INSTRUCTIONS, PHRASE_TOKENS, YES_NO, Form
 from madlib.runs.digests import question_key
 from madlib.runs.parts import SCHEMAS, Damaged, open_parquet
 
-NEW_COLUMNS = ("key", "bad_input", "choice_logits")
+NEW_COLUMNS = (
+    *("key", "bad_input", "version", "choice_logits", "streams", "text_modality_logits", "entropy"),
+    *("top_tokens", "top_texts", "top_probabilities"),
+)
 # How its questions were asked. A run keeps these for good, so that all its answers can be compared.
 PROTOCOL = {"forced_choice": False, "missing_modality": None}
+SETTINGS: dict[str, object] = PROTOCOL | {"plausibility": None, "prompt": {}, "frames": {}, "sampling": {}}
 
 Keys = Mapping[tuple[str, str], str]
 
@@ -28,6 +32,8 @@ def upgraded_questions(table: pa.Table, benchmark: str) -> pa.Table:
             row |= {"choices": [], "label": json.loads(row["fields"]).get("answer")}
         else:
             row["choices"] = choices[place].as_py()
+        instruction = INSTRUCTIONS[row["form"]]
+        row["instruction"] = instruction if row["prompt"].endswith(instruction) else ""
         row["key"] = question_key(row)
     return pa.Table.from_pylist(rows, SCHEMAS["questions"])
 
@@ -57,6 +63,7 @@ def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
 
 
 def _form(max_tokens: int, choices: pa.ListScalar) -> Form:
+    """Format 1 had no column for it."""
     if max_tokens == PHRASE_TOKENS:
         return Form.SHORT_ANSWER
     if not len(choices):

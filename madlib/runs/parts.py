@@ -10,35 +10,33 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from madlib.common.errors import InputError, first_line
+from madlib.common.saving import replacing
 from madlib.distortion import BRANCHES
-from madlib.errors import InputError, first_line
-from madlib.saving import replacing
 
-_TEXT, _TOKENS, _LOGITS = pa.string(), pa.list_(pa.int32()), pa.list_(pa.float32())
-_EVERY_RECORD = [("key", _TEXT), ("id", _TEXT), ("clip", _TEXT), ("error", _TEXT), ("bad_input", pa.bool_())]
+_TEXT = pa.string()
+_TOKENS = pa.list_(pa.int32())
+_FLOATS = pa.list_(pa.float32())
+_EVERY_RECORD = {"key": _TEXT, "id": _TEXT, "clip": _TEXT, "error": _TEXT, "bad_input": pa.bool_()}
 SCHEMAS = {
     "questions": pa.schema(
-        [
-            *((name, _TEXT) for name in ("id", "video", "audio", "group", "prompt", "label", "form")),
-            *[("choices", pa.list_(_TEXT)), ("max_tokens", pa.int32()), ("start", pa.float64()), ("end", pa.float64())],
-            *((name, _TEXT) for name in ("clip", "video_file", "audio_file", "fields", "key")),
-        ]
+        dict.fromkeys(("id", "video", "audio", "group", "prompt", "instruction", "label", "form"), _TEXT)
+        | {"choices": pa.list_(_TEXT), "max_tokens": pa.int32(), "start": pa.float64(), "end": pa.float64()}
+        | dict.fromkeys(("clip", "video_file", "audio_file", "fields", "key"), _TEXT)
     ),
     "logits": pa.schema(
-        [
-            *_EVERY_RECORD,
-            *[("given", _TEXT), ("modality_logits", pa.list_(_LOGITS)), ("tokens", _TOKENS)],
-            ("texts", pa.list_(_TEXT)),
-            *((branch, _LOGITS) for branch in BRANCHES),
-            ("choice_logits", pa.list_(_LOGITS)),
-        ]
+        _EVERY_RECORD
+        | {"given": _TEXT, "streams": pa.list_(_TEXT)}
+        | {"modality_logits": pa.list_(_FLOATS), "text_modality_logits": pa.list_(_FLOATS)}
+        | {"tokens": _TOKENS, "texts": pa.list_(_TEXT)}
+        | dict.fromkeys(BRANCHES, _FLOATS)
+        | {"choice_logits": pa.list_(_FLOATS), "entropy": _FLOATS}
+        | {"top_tokens": _TOKENS, "top_texts": pa.list_(_TEXT), "top_probabilities": pa.list_(_FLOATS)}
     ),
     "answers": pa.schema(
-        [
-            *_EVERY_RECORD,
-            *[("method", _TEXT), ("gamma", pa.float64()), ("tokens", _TOKENS), ("text", _TEXT)],
-            ("choice_logits", _LOGITS),
-        ]
+        _EVERY_RECORD
+        | {"method": _TEXT, "gamma": pa.float64(), "version": _TEXT}
+        | {"tokens": _TOKENS, "text": _TEXT, "choice_logits": _FLOATS}
     ),
 }
 CHECKSUM_DIGITS = 16

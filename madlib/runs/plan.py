@@ -1,15 +1,19 @@
 """What a recording has to do: its questions, and what the run lacks of them. Free of torch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
 
 from madlib.benchmarks import QuestionSet
 from madlib.benchmarks.files import Row
 from madlib.benchmarks.formats import stored_fields
-from madlib.fusion import RULES
-from madlib.options import AnswerKey
+from madlib.benchmarks.question import reinstructed
 from madlib.runs.digests import digest, question_key
+from madlib.runs.logits import StoredLogits
+from madlib.runs.methods import AnswerKey, RunMethod
 from madlib.runs.store import Store
 
 Retry = Callable[[Row], bool]  # whether to try again what this failed record stands for
@@ -20,26 +24,41 @@ class Task:
     """A question, and what the run lacks of it."""
 
     question: Row
-    needs_logits: bool
-    answers: list[AnswerKey] = field(default_factory=list)
+    needs_logits: bool = False
+    methods: list[RunMethod] = field(default_factory=list)  # whose answers are to be generated
     is_retry: bool = False
 
 
-def question_rows(found: QuestionSet, window: float | None, store: Store) -> list[Row]:
-    """The rows of questions.parquet, and `has_media`. `clip` is the same for the same contents under any name."""
-    contents = store.digests().of_files(dict.fromkeys(filter(None, found.files.values())))
+def question_rows(found: QuestionSet, settings: Mapping[str, Any], store: Store) -> list[Row]:
+    """The rows of questions.parquet, with `has_media` and any clip from `arrays`.
+
+    `clip` is the same for the same contents under any name.
+    """
+    digests = store.digests().of_files(dict.fromkeys(filter(None, found.files.values())))
+    contents = {name: digests[file] for name, file in found.files.items() if file in digests}
+    contents |= {name: str(clip.key) for name, clip in found.arrays.items()}
     earlier = {_media(row): row["clip"] for row in store.questions().to_pylist()}
+
+    def full_path(name: str | None) -> str | None:
+        return name and str((found.files.get(name) or found.folder / name).absolute())
+
     rows = []
     for question in found.questions:
-        names = {key: name for key, name in (("video_file", question.video), ("audio_file", question.audio)) if name}
-        files = {key: found.files[name] or found.folder / name for key, name in names.items()}
-        end = question.end if window is None else min(question.end or math.inf, (question.start or 0) + window)
-        paths = {"audio_file": None} | {key: str(file.absolute()) for key, file in files.items()}
-        row = vars(question) | paths | {"end": end, "fields": stored_fields(question.fields)}
-        row["has_media"] = all(file in contents for file in files.values())
-        row["clip"] = digest(
-            [contents.get(files[key], names[key]) for key in names], float(question.start or 0), end and float(end)
-        )
+        names = [name for name in (question.video, question.audio) if name]
+        end = question.end
+        if settings["window"] is not None:
+            end = min(end or math.inf, (question.start or 0) + settings["window"])
+        row = vars(reinstructed(question, settings["prompt"].get("instruction"))) | {
+            "end": end,
+            "video_file": full_path(question.video),
+            "audio_file": full_path(question.audio),
+            "fields": stored_fields(question.fields),
+            "clip": digest(
+                [contents.get(name, name) for name in names], float(question.start or 0), end and float(end)
+            ),
+            "has_media": all(name in contents for name in names),
+            "arrays": found.arrays.get(question.video),
+        }
         if not row["has_media"]:  # media that has since gone missing leaves its records standing
             row["clip"] = earlier.get(_media(row), row["clip"])
         rows.append(row | {"key": question_key(row)})
@@ -49,37 +68,55 @@ def question_rows(found: QuestionSet, window: float | None, store: Store) -> lis
 def listed_questions(store: Store, found: QuestionSet, rows: list[Row], chosen: list[Row]) -> list[Row]:
     """The chosen questions, and those that the run had and that only `limit` or `groups` leaves out this time."""
     earlier = store.questions().to_pylist()
-    keys, ids = {row["key"] for row in earlier + chosen}, {row["id"] for row in rows}
+    keys = {row["key"] for row in earlier + chosen}
+    ids = {row["id"] for row in rows}
     other_groups = [row for row in earlier if row["group"] in found.other_groups and row["id"] not in ids]
     return [row for row in rows if row["key"] in keys] + other_groups
 
 
 def pending_tasks(
-    store: Store, questions: list[Row], queries: int, generated: Sequence[AnswerKey], retry: Retry
+    store: Store, questions: list[Row], queries: int, methods: Sequence[RunMethod], retry: Retry
 ) -> list[Task]:
-    """One for each distinct question that lacks logits for so many queries, or one of the generated answers."""
+    """One for each question that lacks logits for so many queries, or lacks a generated answer."""
     logits = {record["key"]: record for record in store.records("logits", summary=True).to_pylist()}
-    answers = {
-        (record["key"], record["method"], record["gamma"]): record
-        for record in store.records("answers", summary=True).to_pylist()
-    }
+    answers = {answer_key(record): record for record in store.records("answers", summary=True).to_pylist()}
+    answer_keys = [_answer_keys(store, questions, method) for method in methods]
+    planned: set[str | AnswerKey] = set()  # questions that ask the same of the same clip share their records
+
     tasks = []
-    for key, question in {question["key"]: question for question in questions}.items():
-        record = logits.get(key)
-        failed = bool(record and record["error"])
-        if record and (not question["has_media"] or (failed and not retry(record))):
+    for row, question in enumerate(questions):
+        record = logits.get(question["key"])
+        has_failed = bool(record and record["error"])
+        if record and (not question["has_media"] or (has_failed and not retry(record))):
             continue
-        task = Task(question, not record or len(record["modality_logits"] or ()) < queries, is_retry=failed)
-        for method, gamma in generated:
-            if question["max_tokens"] == 1 and method in RULES:  # it is replayed
+        task = Task(question, is_retry=has_failed)
+        if question["key"] not in planned:
+            task.needs_logits = not record or len(record["modality_logits"] or ()) < queries
+        for method, keys in zip(methods, answer_keys, strict=True):
+            if not method.generates(question["max_tokens"]):
                 continue
-            answer = answers.get((key, method, gamma))
+            if keys[row] in planned and not method.rule:  # a rule may tell such questions apart by their rows
+                continue
+            answer = answers.get(keys[row])
             if not answer or (answer["error"] and retry(answer)):
-                task.answers.append((method, gamma))
+                task.methods.append(method)
                 task.is_retry |= bool(answer)
-        if task.needs_logits or task.answers:
+            planned.add(keys[row])
+        planned.add(question["key"])
+        if task.needs_logits or task.methods:
             tasks.append(task)
     return tasks
+
+
+def answer_key(record: Row) -> AnswerKey:
+    return AnswerKey(*(record[name] for name in AnswerKey._fields))
+
+
+def _answer_keys(store: Store, questions: list[Row], method: RunMethod) -> list[AnswerKey]:
+    if method.rule and store.exists:
+        logits = StoredLogits(store.records("logits"), pd.DataFrame(questions), store.settings()["missing_modality"])
+        return logits.answer_keys(method)
+    return [method.answer_key(question["key"]) for question in questions]
 
 
 def _media(question: Row) -> tuple[object, ...]:

@@ -5,15 +5,16 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from madlib.benchmarks import BENCHMARKS
 from madlib.benchmarks.files import at_row, read_json
-from madlib.errors import InputError
-from madlib.runs.replies import ERROR_MARK, is_scored, text_and_error
+from madlib.common.errors import InputError
+from madlib.common.saving import replacing, spreadsheet_csv
+from madlib.common.text import printable
+from madlib.runs.replies import ERROR_MARK, Judge, Replies, is_scored, text_and_error
 from madlib.runs.scoring import Scorer
-from madlib.saving import replacing, spreadsheet_csv
-from madlib.text import printable
 
 REPLY_KEYS = {"cmm": "pred", "avhbench": "prediction"}
 
@@ -41,7 +42,9 @@ class Predictions:
         self._questions = table[is_scored(table)]
 
     def score(self) -> pd.DataFrame:
-        return Scorer(self._questions, self.benchmark).score(self._questions["text"].tolist())
+        replies = Replies.blank(np.full(len(self._questions), None))
+        replies.texts[:] = self._questions["text"]
+        return Scorer(self._questions, self.benchmark).score(Judge(self._questions)(replies))
 
 
 def export(path: Path, benchmark: str, replies: pd.DataFrame, fields: list[dict[str, Any]]) -> None:

@@ -5,22 +5,25 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from madlib import __version__
 from madlib.benchmarks import AbsentBenchmark, read_benchmark
-from madlib.errors import InputError
-from madlib.hub import check_load_options
-from madlib.media.clip import PathLike
+from madlib.benchmarks.files import Row
+from madlib.common.errors import InputError
+from madlib.common.hub import check_load_options
+from madlib.media import PathLike
+from madlib.methods import as_method
+from madlib.runs.methods import RunMethod
 from madlib.runs.plan import Retry, Task, listed_questions, pending_tasks, question_rows
 from madlib.runs.ranks import rank_and_ranks
 from madlib.runs.run import Run
-from madlib.runs.settings import RecordOptions, Settings, continued, model_identity
+from madlib.runs.settings import OPTIONS, RecordOptions, Settings, continued, model_identity
 from madlib.runs.store import Store
 from madlib.runs.subset import chosen_rows
 
@@ -28,7 +31,6 @@ if TYPE_CHECKING:
     from madlib.model import Model
 
 LIBRARIES = ("torch", "transformers", "torchvision", "tokenizers", "av", "soxr", "pillow", "numpy")
-OPTIONS = tuple(field.name for field in fields(RecordOptions))
 OLD_WEIGHTS = (
     "%s was begun by madlib 0.2, whose weights include the %s that this model cannot take. It goes on that way, so "
     "that its answers can be compared. Record into a new folder to get the weights that `ask` uses."
@@ -37,17 +39,36 @@ OLD_WEIGHTS = (
 logger = logging.getLogger("madlib")
 
 
-def record(benchmark: str, data: PathLike, model: "PathLike | Model", out: PathLike, **options: Any) -> Run:
+def record(
+    benchmark: str, data: PathLike | pd.DataFrame, model: "PathLike | Model", out: PathLike, **options: Any
+) -> Run:
     """Record a benchmark into the folder `out`, or finish recording it. A complete run loads no model.
 
-    `model` is what `madlib.load` takes, or a loaded model. `options` are those of RecordOptions and of `madlib.load`.
+    - `benchmark`, `data`: a benchmark's name and folder, or `"table"` and your file or DataFrame.
+    - `model`: a `Model`, or what `load` takes. The options of `load` are then options here too.
+    - `groups`: which groups, or `["all"]`. The default is the paper's.
+    - `limit`: only so many clips, drawn at random by their names. A larger limit includes a smaller.
+    - `methods`, `gammas`: names, rules or `Method`s whose answers are generated where they cannot be replayed. The
+      default is `base` and `mad`, each at its own γ.
+    - `queries`: how many of the paper's five modality queries, or a list of your own.
+    - `prompt`, `frames`, `sampling`, `plausibility`, `distortion`, `reader`: as in `ask`, and fixed for the run.
+    - `<method>_alpha`: the strength of a built-in method that takes `alpha`. Fixed for the run.
+    - `window`: at most so many seconds of each clip. Fixed for the run.
+    - `allow_missing`: go on without some media, whose questions then fail.
+    - `retry`: False leaves earlier failures as they are.
+    - `timeout`: the seconds for which a media decoder may give nothing before it is killed: 120.
     """
-    ours = RecordOptions(**{name: options.pop(name) for name in OPTIONS if name in options})
-    recording = Recording(benchmark, data, model, out, ours, options)
+    recording = Recording(benchmark, data, model, out, RecordOptions.taken_from(options), options)
     if recording.found.columns_note:
         logger.warning("%s", recording.found.columns_note)
     recording.complete()
-    return recording.run()
+    return Run(out, {question.group for question in recording.found.questions}, recording.options.limit)
+
+
+class Plan(NamedTuple):
+    every_question: list[Row]
+    questions: list[Row]  # those that `limit` chooses
+    tasks: list[Task]  # what the run lacks of them, over all ranks
 
 
 class Recording:
@@ -60,7 +81,7 @@ class Recording:
     def __init__(
         self,
         benchmark: str,
-        data: PathLike,
+        data: PathLike | pd.DataFrame,
         model: "PathLike | Model",
         out: PathLike,
         options: RecordOptions,
@@ -68,72 +89,84 @@ class Recording:
         retry: Retry | None = None,
         only_asked: bool = False,
     ) -> None:
-        self.options, self.store = options, Store(Path(out).expanduser())
+        self.options = options
+        self.store = Store(Path(out).expanduser())
         self.rank, self.ranks = rank_and_ranks()
         self.waited = 0.0  # seconds for which the model stood waiting for media
         self._model: Model | None = None if isinstance(model, str | os.PathLike) else model
+        if self._model is not None and not hasattr(model, "adapter"):
+            raise InputError(f"model must be a name or a madlib.Model, not a {type(model).__name__}. See madlib.wrap.")
         self._name = self._model.name if self._model else str(model)
-        self._load_options, self._only_asked = load_options or {}, only_asked
+        self._load_options = load_options or {}
+        self._only_asked = only_asked
         self._retry = retry or (lambda record: options.retry)
         check_load_options(self._name, self._load_options, OPTIONS)
         if self._model and load_options:
             raise InputError(f"This model is already loaded, so {min(load_options)} is not an option here.")
-        self._asked, self.found = options.settings(benchmark), read_benchmark(benchmark, data, options.groups)
+
+        self._asked = options.settings(benchmark)
+        self.found = read_benchmark(benchmark, data, options.groups)
         if not options.allow_missing:
             self.found.check_media()
-        elif not any(self.found.files.values()):
-            raise AbsentBenchmark(f"{data} has the questions, but none of their media.")
+        elif not any(self.found.files.values()) and not self.found.arrays:
+            raise AbsentBenchmark(f"{self.found.folder} has the questions, but none of their media.")
 
-    def plan(self) -> list[Task]:
-        """What the run lacks, over all ranks. It also sets `questions`, those that the options choose."""
+    def plan(self) -> Plan:
         with self._writing(), self._lock:
             settings = self._settings(self._model)
             self.store.set_damage_aside()
-            self._rows = question_rows(self.found, settings["window"], self.store)
-            self.questions = [self._rows[row] for row in chosen_rows(self._rows, None, self.options.limit)]
+            rows = question_rows(self.found, settings, self.store)
+            chosen = [rows[row] for row in chosen_rows(rows, None, self.options.limit)]
             wanted = self._asked if self._only_asked else settings
             queries = 1 + max(map(settings["queries"].index, wanted["queries"]))
-            return pending_tasks(self.store, self.questions, queries, wanted["generated"], self._retry)
+            methods = [RunMethod(name, gamma, settings) for name, gamma in wanted["generated"]]
+            methods += [method for method in self.options.run_methods(settings) if not method.is_built_in]
+            return Plan(rows, chosen, pending_tasks(self.store, chosen, queries, methods, self._retry))
 
     def complete(self, load: "Callable[[], Model] | None" = None) -> None:
         """`load`, if given, stands in for loading the named model, so that several recordings can share one."""
         with self._writing(), ExitStack() as stack:
-            if tasks := self._own_share(self.plan()):  # with none, a notebook can use a run that is being added to
+            plan, model = self.plan(), self._model
+            if tasks := self._own_share(plan):  # with none, a notebook can use a run that is being added to
                 stack.enter_context(FileLock(self.store.folder / f".rank-{self.rank}.lock", blocking=False))
-            model = self._model or ((load or self._load)() if tasks else None)
-            if model and "avcd" in self.options.methods:
-                model.adapter.check_avcd()
-            if not model and not self.store.exists:  # a rank with no clips, which came first
+                model = model or (load or self._load)()
+            if model:
+                self._check_suits(model)
+            elif not self.store.exists:  # a rank with no clips, which came first
                 return
+
             with self._lock:
                 settings = self._settings(model)
-                listed = listed_questions(self.store, self.found, self._rows, self.questions)
+                listed = listed_questions(self.store, self.found, plan.every_question, plan.questions)
                 # So that a sample's figures say so on a machine that lacks the benchmark.
-                settings["sample"] = not {row["id"] for row in self._rows} <= {row["id"] for row in listed}
+                settings["sample"] = not {row["id"] for row in plan.every_question} <= {row["id"] for row in listed}
                 settings["demo_world"] = self.found.in_demo_world
                 self.store.describe(settings, listed)
             if model and (missing := model.adapter.missing_modality) != settings["missing_modality"]:
                 logger.warning(OLD_WEIGHTS, self.store.folder, missing)
             if tasks and model:
-                from madlib.runs.passes import run_tasks
+                from madlib.runs.passes import Passes
 
-                label = self._asked["benchmark"] + f", rank {self.rank} of {self.ranks}" * (self.ranks > 1)
-                self.waited = run_tasks(model, tasks, settings, self.store, self.options.timeout, label)
+                label = settings["benchmark"] + (f", rank {self.rank} of {self.ranks}" if self.ranks > 1 else "")
+                self.waited = Passes(model, self.options, settings).run(tasks, self.store, label)
             with self._lock:
                 self.store.merge()
 
-    def run(self) -> Run:
-        """The questions that the options choose."""
-        return Run(self.store.folder, {question.group for question in self.found.questions}, self.options.limit)
+    def _check_suits(self, model: "Model") -> None:
+        """Before anything is written, so that the same folder can be used once the option is put right."""
+        for method in self.options.methods:
+            as_method(method).check_model(model.adapter.model_type)
+        model.adapter.budget("", 1, self.options.prompt)
+        model.adapter.check_frames(self.options.frames)
 
     def _settings(self, model: "Model | None") -> Settings:
         identity = model_identity(self.store, self._name, self._load_options, model)
         return continued(self.store, self._asked | identity | (_environment(model) if model else {}))
 
-    def _own_share(self, tasks: list[Task]) -> list[Task]:
+    def _own_share(self, plan: Plan) -> list[Task]:
         # Shares are dealt from all the clips, done or not, so ranks agree on them whenever each one starts.
-        share = set(sorted({question["clip"] for question in self.questions})[self.rank :: self.ranks])
-        return [task for task in tasks if task.question["clip"] in share]
+        share = set(sorted({question["clip"] for question in plan.questions})[self.rank :: self.ranks])
+        return [task for task in plan.tasks if task.question["clip"] in share]
 
     def _load(self) -> "Model":
         from madlib.model import load
@@ -160,6 +193,8 @@ class Recording:
 
 
 def _environment(model: "Model") -> Settings:
+    from madlib.adapters.devices import hardware_name
+
     versions = {"madlib": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in LIBRARIES}
-    return {"environments": [versions | {"device": model.hardware}]}
+    return {"environments": [versions | {"device": hardware_name(model.adapter.device)}]}

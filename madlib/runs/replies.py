@@ -10,7 +10,7 @@ import pandas as pd
 
 from madlib.benchmarks.parsing import FAILED, UNPARSED, Rubric, judge, parse_reply
 from madlib.benchmarks.question import Form, options_in
-from madlib.errors import InputError, check_unicode
+from madlib.common.errors import InputError, check_unicode
 
 ERROR_MARK = "ERROR:"  # how the paper's code begins the reply to a question that failed
 NO_REPLY = "No reply was given."
@@ -31,49 +31,46 @@ class Replies(NamedTuple):
         count = len(errors)
         return cls(np.full(count, None), errors.copy(), np.full(count, -1), np.full(count, None))
 
-    @property
-    def judged(self) -> np.ndarray:
-        """What the judge is given of each."""
-        return np.where(self.letters.astype(bool), self.letters, self.texts)
-
 
 class Verdicts(NamedTuple):
     answers: np.ndarray  # None where there is no reply, or it gives no answer
     correct: np.ndarray
     failed: np.ndarray
     unparsed: np.ndarray
+    no_letter: np.ndarray  # a letter question whose text is none of its letters
 
     @property
     def predictions(self) -> np.ndarray:
         return np.where(self.failed, FAILED, np.where(self.unparsed, UNPARSED, self.answers))
 
+    def take(self, mask: np.ndarray) -> "Verdicts":
+        return Verdicts(*(values[mask] for values in self))
+
 
 class Judge:
-    """For a table of questions with the columns form, prompt, choices and label."""
+    """For a table of questions with the columns form, prompt, instruction, choices and label."""
 
     def __init__(self, questions: pd.DataFrame) -> None:
-        self.labels = questions["label"].to_numpy(object)
+        self._labels = questions["label"].to_numpy(object)
         self._is_judged = (questions["form"] != Form.FREE_TEXT).to_numpy()
-        self.is_letter = (questions["form"] == Form.LETTER).to_numpy()
-        columns = self.labels, questions["choices"].tolist(), questions["prompt"].tolist(), self.is_letter
-        self.rubrics = [
-            Rubric(label if isinstance(label, str) else None, choices, options_in(prompt, choices) if is_letter else ())
-            for label, choices, prompt, is_letter in zip(*columns, strict=True)
-        ]
+        self._letter_rows = np.flatnonzero(questions["form"] == Form.LETTER).tolist()
+        self.rubrics = []
+        for row in questions[["form", "prompt", "instruction", "choices", "label"]].to_numpy(object).tolist():
+            form, prompt, instruction, choices, label = row
+            options = options_in(prompt.removesuffix(instruction), choices) if form == Form.LETTER else ()
+            self.rubrics.append(Rubric(label if isinstance(label, str) else None, choices, options))
 
-    def __call__(self, texts: Sequence[str | None]) -> Verdicts:
-        """A text of None is a failure."""
-        rows = zip(texts, self.rubrics, self._is_judged.tolist(), strict=True)
+    def __call__(self, replies: Replies) -> Verdicts:
+        texts = np.where(replies.letters.astype(bool), replies.letters, replies.texts)
+        rows = zip(texts.tolist(), self.rubrics, self._is_judged.tolist(), strict=True)
         answers = np.array([judge(text, rubric) if text and judged else None for text, rubric, judged in rows], object)
-        failed, answered = np.array([text is None for text in texts]), answers.astype(bool)
-        return Verdicts(answers, answered & (answers == self.labels), failed, self._is_judged & ~failed & ~answered)
-
-    def no_letter(self, texts: Sequence[str | None]) -> np.ndarray:
-        """Which letter questions got a reply that is none of their letters."""
-        found = np.zeros(len(texts), bool)
-        for row in np.flatnonzero(self.is_letter).tolist():
-            found[row] = (text := texts[row]) is not None and parse_reply(text, self.rubrics[row].choices) is None
-        return found
+        answered = answers.astype(bool)
+        failed = pd.isna(texts)
+        no_letter = np.zeros_like(failed)
+        for row in self._letter_rows:
+            no_letter[row] = not failed[row] and parse_reply(replies.texts[row], self.rubrics[row].choices) is None
+        correct = answered & (answers == self._labels)
+        return Verdicts(answers, correct, failed, self._is_judged & ~failed & ~answered, no_letter)
 
 
 def is_scored(questions: pd.DataFrame) -> np.ndarray:

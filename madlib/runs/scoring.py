@@ -2,26 +2,24 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from madlib.benchmarks.catalogue import Benchmark
 from madlib.benchmarks.question import Form
-from madlib.errors import InputError
-from madlib.runs.replies import Judge
+from madlib.common.errors import InputError
+from madlib.runs.replies import Verdicts
 from madlib.runs.statistics import ClipResampler, drawn_sums, interval, p_value
 
 SUMMARIES = ("overall", "pooled", "all")
 ROWS_AT_ONCE = 32  # bounds memory where a score has a row for each clip
 
-Texts = Sequence[str | None]
 Pools = list[np.ndarray]  # of one row of a score: each is the places of some questions
 
 
 class Scorer:
-    """For one set of labelled questions, with the columns clip and group, and those that a Judge needs.
+    """For one set of labelled questions, with the columns clip, group, form and label.
 
     `by` gives each question a list of values, and it counts under each. The default is its group.
     """
@@ -31,62 +29,55 @@ class Scorer:
     ) -> None:
         if questions.empty:
             raise InputError("None of these questions has an answer to score against. Use predict, or --export.")
-        self.judge = Judge(questions)
+        self._labels = questions["label"].to_numpy(object)
+        self._has_letters = (questions["form"] == Form.LETTER).any()
         self._yes_no = (questions["form"] == Form.YES_NO).to_numpy()
         self._metrics = benchmark.metrics if self._yes_no.any() else ()
         self.clips, distinct = pd.factorize(questions["clip"])
-        self._resampler = ClipResampler(len(distinct), seed)
+        self.resampler = ClipResampler(len(distinct), seed)
 
-        rows = _rows(questions["group"].to_numpy(object), benchmark, by)
-        self._index = pd.Index(list(rows), name="group" if by is None else by.name)
-        self._overall, pools = rows["overall"], list(rows.values())
+        self.rows = _rows(questions["group"].to_numpy(object), benchmark, by)
+        self.index = pd.Index(list(self.rows), name="group" if by is None else by.name)
+        pools = list(self.rows.values())
         self._rows = _Rows(pools, self.clips)
         self._blocks = [_Rows(pools[at : at + ROWS_AT_ONCE], self.clips) for at in range(0, len(pools), ROWS_AT_ONCE)]
 
-    def correct(self, texts: Texts) -> np.ndarray:
-        return self.judge(texts).correct
+    def score(self, verdicts: Verdicts) -> pd.DataFrame:
+        """Percentages, with a bootstrap interval from `low` to `high` for the accuracy."""
+        low, high = self._interval(verdicts.correct)
+        counts = {"n": np.ones_like(verdicts.correct), "failed": verdicts.failed, "unparsed": verdicts.unparsed}
+        if self._has_letters:
+            counts["no_letter"] = verdicts.no_letter
+        columns = {"accuracy": self._rows.percent(verdicts.correct), "low": low, "high": high}
+        columns |= {name: self._rows.count(mask) for name, mask in counts.items()}
+        return pd.DataFrame(columns | self._official(verdicts.answers), self.index)
 
-    def score(self, texts: Texts, free_texts: Texts | None = None) -> pd.DataFrame:
-        """Percentages, with a bootstrap interval from `low` to `high` for the accuracy.
-
-        `free_texts` are what the model said, where `texts` may hold forced choices. They give `no_letter`.
-        """
-        answers, correct, failed, unparsed = self.judge(texts)
-        low, high = self._interval(correct)
-        counts = {"n": np.ones_like(correct), "failed": failed, "unparsed": unparsed}
-        if free_texts is not None and self.judge.is_letter.any():
-            counts["no_letter"] = self.judge.no_letter(free_texts)
-        totals = {name: self._rows.count(of) for name, of in counts.items()}
-        columns = {"accuracy": self._rows.percent(correct), "low": low, "high": high, **totals}
-        return pd.DataFrame(columns | self._official(answers), self._index)
-
-    def compare(self, texts: Texts, baseline: Texts) -> pd.DataFrame:
+    def compare(self, verdicts: Verdicts, baseline: Verdicts) -> pd.DataFrame:
         """The gain in points, with its paired bootstrap interval and a permutation test that swaps whole clips."""
-        gain = self.correct(texts).astype(float) - self.correct(baseline)
+        gain = verdicts.correct.astype(float) - baseline.correct
         low, high = self._interval(gain)
-        p = [p_value(rows.percent(gain), rows.permuted(gain, self._resampler.signs)) for rows in self._blocks]
+        p = [p_value(rows.percent(gain), rows.permuted(gain, self.resampler.signs)) for rows in self._blocks]
         return pd.DataFrame(
             {"difference": self._rows.percent(gain), "low": low, "high": high, "p": np.concatenate(p)}
             | {"fixed": self._rows.count(gain > 0), "broken": self._rows.count(gain < 0)},
-            self._index,
+            self.index,
         )
 
     def overall(self, correct: np.ndarray, among: np.ndarray | None = None) -> float:
         """The overall accuracy, on all of the questions or some."""
-        pools = self._overall if among is None else [pool[among[pool]] for pool in self._overall]
+        pools = [pool if among is None else pool[among[pool]] for pool in self.rows["overall"]]
         shares = [correct[pool].mean() for pool in pools if len(pool)]
         return 100 * float(np.mean(shares)) if shares else np.nan
 
     def _interval(self, values: np.ndarray) -> np.ndarray:
-        return np.hstack([interval(rows.resampled(values, self._resampler.counts)) for rows in self._blocks])
+        return np.hstack([interval(rows.resampled(values, self.resampler.counts)) for rows in self._blocks])
 
     def _official(self, answers: np.ndarray) -> dict[str, np.ndarray]:
         if not self._metrics:
             return {}
-        said_yes, is_yes, is_no = (
-            self._yes_no & (values == word)
-            for values, word in ((answers, "yes"), (self.judge.labels, "yes"), (self.judge.labels, "no"))
-        )
+        said_yes = self._yes_no & (answers == "yes")
+        is_yes = self._yes_no & (self._labels == "yes")
+        is_no = self._yes_no & (self._labels == "no")
         hits = said_yes & is_yes
         ratios = {
             "pa": (hits, is_yes),

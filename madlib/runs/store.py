@@ -16,24 +16,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from madlib.errors import InputError, first_line
+from madlib.common.errors import InputError, first_line
+from madlib.common.saving import replacing
 from madlib.runs import migration
 from madlib.runs.digests import FileDigests
 from madlib.runs.parts import SCHEMAS, Damaged, open_parquet, parquet_bytes, stated_checksum, write_part
-from madlib.saving import replacing
 
 FORMAT_VERSION = 2
 ROWS_PER_PART = 256  # what merging holds in memory, and the most that one damaged byte costs
-KEYS = {"logits": ["key"], "answers": ["key", "method", "gamma"]}
+KEYS = {"logits": ["key"], "answers": ["key", "method", "gamma", "version"]}
 # All that it takes to plan a recording, and to tell which of two records for one key is the better.
 SUMMARY = {
     "logits": [*KEYS["logits"], "id", "error", "bad_input", "modality_logits"],
     "answers": [*KEYS["answers"], "id", "error", "bad_input"],
 }
-REQUIRED_SETTINGS: dict[str, Any] = {
-    **dict.fromkeys(("benchmark", "model", "distortion", "reader", "disclaimer"), str),
-    **{"queries": list, "generated": list, "alphas": dict, "window": int | float | None},
-    **{"forced_choice": bool, "missing_modality": str | None},
+REQUIRED_SETTINGS: dict[Any, tuple[str, ...]] = {
+    str: ("benchmark", "model", "distortion", "reader", "disclaimer"),
+    list: ("queries", "generated"),
+    dict: ("alphas", "prompt", "frames", "sampling"),
+    bool: ("forced_choice",),
+    int | float | None: ("window", "plausibility"),
+    str | None: ("missing_modality",),
 }
 
 logger = logging.getLogger("madlib")
@@ -63,10 +66,10 @@ class Store:
             raise InputError(
                 f"{self.folder} is in run format {version}; this madlib reads up to {FORMAT_VERSION}. Upgrade it."
             )
-        settings = migration.PROTOCOL | settings if version == 1 else settings
-        for name, kind in REQUIRED_SETTINGS.items():
-            if name not in settings or not isinstance(settings[name], kind):
-                raise InputError(f"{path} is damaged (its {name} is missing or wrong). Restore it from a copy.")
+        settings = migration.SETTINGS | settings if version == 1 else settings
+        for kind, names in REQUIRED_SETTINGS.items():
+            if wrong := [name for name in names if name not in settings or not isinstance(settings[name], kind)]:
+                raise InputError(f"{path} is damaged (its {wrong[0]} is missing or wrong). Restore it from a copy.")
         return settings
 
     def questions(self) -> pa.Table:

@@ -1,0 +1,1 @@
+"""Errors, safe saving, shipped files and the hub."""

@@ -1,0 +1,1 @@
+"""The decoding loop, what a method is, and what it is given."""

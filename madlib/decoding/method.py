@@ -1,0 +1,116 @@
+"""What a decoding method is. Free of torch, so that replay and `--help` can list the methods."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from inspect import getattr_static
+from numbers import Real
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Self
+
+from madlib.common.errors import InputError
+from madlib.fusion import Coefficients
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from madlib.decoding.request import Request
+
+# The attributes of a method that are not options.
+DESCRIPTION = ("name", "colour", "model_types", "uses_weights", "benchmark_alphas", "takes_arrays")
+BEHAVIOUR = FunctionType | classmethod | staticmethod | property
+
+
+@dataclass(frozen=True)
+class Logits:
+    """What a method may yield in place of a tensor, so that the answer shows more.
+
+    - `fused`: the logits that choose the token, [vocab].
+    - `branches`: others, for `answer.steps`. `av`, if it is here, must be plain decoding's.
+    - `coefficients`: for `answer.coefficients`, if `fused` is a sum of the four branches.
+    """
+
+    fused: "Tensor"
+    branches: Mapping[str, "Tensor"] = field(default_factory=dict)
+    coefficients: Coefficients | None = None
+
+
+class Method(ABC):
+    """A way to decode. Subclass it, define `logits`, and give an instance wherever a method's name goes.
+
+    Its options are class attributes with defaults, and an instance takes them as keywords. These have a meaning:
+
+    - `name`: in answers, runs and tables. The default is the class's.
+    - `gamma`: its strength, if it takes the `gamma` of `ask`, `record` and `score`.
+    - `plausibility`: bars tokens that plain decoding finds less than this times as likely as its favourite.
+    - `model_types`: the families that it works on, by the `model_type` of their config. None is any.
+    - `uses_weights`: False if the wording of the modality query cannot change its answers.
+    - `benchmark_alphas`: of a built-in method, its `alpha` on the benchmarks where that is not the default.
+    - `colour`: of a built-in method in figures.
+    """
+
+    name: str
+    gamma: float | None = None
+    plausibility: float = 0.0
+    model_types: Sequence[str] | None = None
+    uses_weights = True
+    benchmark_alphas: Mapping[str, float] = {}
+    colour = "black"
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def __init__(self, **options: Any) -> None:
+        self._set_options(options)
+
+    def __repr__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in vars(self).items() if isinstance(value, Real | str))
+        return f"{type(self).__name__}({', '.join(options)})"
+
+    @abstractmethod
+    def logits(self, request: "Request", tokens: list[int]) -> "Iterator[Tensor | Logits]":
+        """Yield the next token's logits, [vocab], without end. By each resumption, `tokens` has gained that token.
+
+        Keep any state in local variables: one instance answers many questions.
+        """
+
+    @property
+    def replayable(self) -> bool:
+        """Whether a run can work out a one-token answer from its stored logits. If not, every answer is generated."""
+        return False
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with other options. One given as None stays as it is, and so does a `gamma` that it does not take."""
+        options = {name: value for name, value in options.items() if value is not None}
+        if self.gamma is None:
+            _check_finite("gamma", options.pop("gamma", 0))
+        changed = copy(self)
+        changed._set_options(options)
+        return changed
+
+    def check_model(self, model_type: str) -> None:
+        """Refuse a family of models that it does not work on."""
+        if self.model_types is not None and model_type not in self.model_types:
+            raise InputError(f"{self.name} is available only for models of the type {' or '.join(self.model_types)}.")
+
+    def _option_names(self) -> list[str]:
+        names = (name for name in dir(self) if not name.startswith("_") and name not in DESCRIPTION)
+        return [name for name in names if not isinstance(getattr_static(self, name), BEHAVIOUR)]
+
+    def _set_options(self, options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            if not hasattr(self, name):
+                raise InputError(f"{self.name} takes no {name}. Its options are {', '.join(self._option_names())}.")
+            if isinstance(getattr(self, name), float):
+                value = _check_finite(name, value)
+            vars(self)[name] = value
+        if not 0 <= self.plausibility <= 1:
+            raise InputError(f"plausibility must be between 0 and 1, not {self.plausibility!r}.")
+
+
+def _check_finite(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)

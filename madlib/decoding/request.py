@@ -1,0 +1,142 @@
+"""One question about one clip: all that a method can compute with."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from madlib.adapters.adapter import Adapter, PreparedClip
+from madlib.adapters.branch import Branch
+from madlib.adapters.prompt import BranchPrompt
+from madlib.common.errors import InputError
+from madlib.decoding.evidence import Evidence, evidence_columns, make_evidence
+from madlib.distortion import BRANCHES
+from madlib.extraction import QUERIES, Weights, assessment_prompt, modality_weights
+from madlib.options import History
+
+NOT_FINITE = "The model's logits are not finite. Load it as bfloat16 or float32, and check its weights."
+
+
+class Request:
+    """One question about one clip, as a method is given it. Nothing is computed until it is asked for, and only once.
+
+    It has the `question`, what the model was `given` of the clip, and the model's `tokenizer`. Below, `tokens` is the
+    answer so far, and logits are float32 tensors on the model's device.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        clip: PreparedClip,
+        question: str,
+        history: History = (),
+        query: str = QUERIES[0],
+        choices: Sequence[str] = (),
+        row: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.adapter, self.tokenizer = adapter, adapter.tokenizer
+        self.question, self.choices = question, tuple(choices)
+        self.clip, self.given = clip, clip.given
+        self.missing_modality = adapter.missing_modality
+        self._history, self._query = history, query
+        self._row = row or {"prompt": question}
+        self._plain_branches: dict[tuple[BranchPrompt, ...], list[Branch]] = {}
+        self._first_logits: dict[tuple[BranchPrompt, ...], Tensor] = {}
+        self._word_logits: dict[tuple[str, ...], list[list[float]]] = {}
+        self._columns: dict[str, dict[str, Any]] = {}
+
+    @property
+    def weights(self) -> Weights:
+        """Eq. 6: the model's self-assessment, given both streams."""
+        return modality_weights(self.modality_logits("av", [self._query])[0], self.missing_modality)
+
+    @property
+    def text_weights(self) -> Weights:
+        """Eq. 6, given neither stream."""
+        return modality_weights(self.modality_logits("t", [self._query])[0], self.missing_modality)
+
+    @property
+    def layer_count(self) -> int:
+        """How many layers the decoder has."""
+        return self.adapter.network.get_decoder().config.num_hidden_layers
+
+    def evidence(self, distortion: str = "removal") -> Evidence:
+        """What a rule is given."""
+        return make_evidence(self.stored_evidence(distortion), self.choices, self.text_weights, self._row)
+
+    def branch_logits(
+        self, tokens: Sequence[int] = (), branches: Collection[str] = BRANCHES, distortion: str = "removal"
+    ) -> dict[str, Tensor]:
+        """The next token's logits in these branches, [vocab] each, from one packed forward."""
+        wanted = {self.clip.prompt(branch, distortion) for branch in branches}
+        # Without audio, av and v are one prompt, so either gives both.
+        prompts = {name: prompt for name in BRANCHES if (prompt := self.clip.prompt(name, distortion)) in wanted}
+        distinct = tuple(dict.fromkeys(prompts.values()))
+        if distinct not in self._plain_branches:
+            self._plain_branches[distinct] = [self._branch(prompt, self.question) for prompt in distinct]
+
+        if tokens:
+            logits = self.forward(self._plain_branches[distinct], tokens)
+        else:
+            if distinct not in self._first_logits:
+                self._first_logits[distinct] = self.forward(self._plain_branches[distinct])
+            logits = self._first_logits[distinct].clone()  # the caller may edit them
+        return {name: logits[distinct.index(prompt)] for name, prompt in prompts.items()}
+
+    def branch(
+        self, name: str, distortion: str = "removal", question: str | None = None, **hooks: Callable[..., Any]
+    ) -> Branch:
+        """A new sequence on the KV cache of `av`, `v`, `a` or `t`, with hooks or another question. See `Branch`."""
+        return self._branch(self.clip.prompt(name, distortion), question or self.question, **hooks)
+
+    def forward(self, branches: Sequence[Branch], tokens: Sequence[int] = ()) -> Tensor:
+        """The next token's logits, [branch, vocab], from one packed forward over the tokens that each has not run."""
+        if len(set(branches)) < len(branches):
+            raise InputError("A branch can be in a forward only once. Make another with request.branch.")
+        return self.adapter.decoder.forward(branches, tokens)
+
+    def uncached_forward(self, branch: Branch, tokens: Sequence[int] = ()) -> Tensor:
+        """The next token's logits, [vocab], with no KV cache, so that hooks reach the media's positions too."""
+        return self.adapter.decoder.uncached_forward(branch, tokens)
+
+    def output_head(self, states: Tensor, norm: bool = False) -> Tensor:
+        """Any layer's states, [..., width], as logits. With `norm`, they first go through the decoder's final norm."""
+        network = self.adapter.network
+        return network.get_output_embeddings()(network.get_decoder().norm(states) if norm else states).float()
+
+    def modality_logits(self, branch: str, queries: Sequence[str]) -> list[list[float]]:
+        """The logits that Eq. 6 takes, for each wording of the query."""
+        if (key := (branch, *queries)) not in self._word_logits:
+            asked = [self.branch(branch, question=assessment_prompt(self.question, query)) for query in queries]
+            word_logits = self.forward(asked)[:, self.adapter.modality_tokens].tolist()
+            if not all(math.isfinite(logit) for logits in word_logits for logit in logits):
+                raise InputError(NOT_FINITE)
+            self._word_logits[key] = word_logits
+        return self._word_logits[key]
+
+    def first_logits(self, distortion: str) -> np.ndarray:
+        """The first token's logits as an array, [branch, vocab]."""
+        logits = torch.stack(list(self.branch_logits(distortion=distortion).values())).cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise InputError(NOT_FINITE)
+        return logits
+
+    def stored_evidence(self, distortion: str) -> dict[str, Any]:
+        """The evidence as the columns that a run stores."""
+        if distortion not in self._columns:
+            columns = evidence_columns(self.first_logits(distortion), self.choice_tokens)
+            texts = self.adapter.token_texts(columns["top_tokens"])
+            self._columns[distortion] = columns | {"top_texts": texts, "streams": self.given.streams}
+        return self._columns[distortion]
+
+    @cached_property
+    def choice_tokens(self) -> list[list[int]]:
+        """The one-token spellings of each of the `choices`."""
+        return [self.adapter.choice_tokens(choice) for choice in self.choices]
+
+    def _branch(self, prompt: BranchPrompt, question: str, **hooks: Callable[..., Any]) -> Branch:
+        return Branch(prompt, prompt.question_tokens(question, self._history), **hooks)

@@ -1,0 +1,71 @@
+"""The built-in methods. To add one, write its file here and put it in METHODS."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from madlib.common.errors import InputError
+from madlib.decoding.method import Method
+from madlib.fusion import RULES, Rule
+from madlib.methods.avcd import AVCD
+from madlib.methods.linear import LinearMethod
+from madlib.methods.vcd import VCD, VCDExtended
+
+MethodLike: TypeAlias = str | Rule | Method
+
+
+def _from_fusion(name: str, colour: str, **options: Any) -> Method:
+    return LinearMethod.of(RULES[name], name=name, colour=colour, takes_arrays=True, **options)
+
+
+# The colours are from Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
+METHODS: dict[str, Method] = {
+    method.name: method
+    for method in [
+        _from_fusion("base", "#555555", gamma=None, uses_weights=False),
+        _from_fusion("mad", "#D55E00"),
+        _from_fusion("uniform", "#332288", uses_weights=False),
+        _from_fusion("argmax", "#44AA99"),
+        _from_fusion("no-audio-weight", "#E69F00"),
+        _from_fusion("no-video-weight", "#117733"),
+        _from_fusion("no-joint-weight", "#882255"),
+        VCDExtended(),
+        _from_fusion("single-stream", "#CC79A7", gamma=None),
+        VCD(),
+        AVCD(),
+    ]
+}
+# The options of `record` that set a built-in method's alpha, each with that method.
+ALPHA_OPTIONS = {f"{name.replace('-', '_')}_alpha": name for name in METHODS if hasattr(METHODS[name], "alpha")}
+
+
+def as_method(method: MethodLike, **options: Any) -> Method:
+    """The Method that a name, a rule or a Method stands for, with these options."""
+    if isinstance(method, type):
+        raise InputError(f"Give an instance of the method, as in {method.__name__}().")
+    if isinstance(method, Method):
+        found = method
+    elif callable(method):
+        found = LinearMethod.of(method)
+    elif isinstance(method, str) and method in METHODS:
+        found = METHODS[method]
+    else:
+        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    return found.with_options(**options)
+
+
+def named_methods(methods: Any) -> dict[str, Any]:
+    """A mapping as it is, or some methods each under its own name. A number tells namesakes apart."""
+    if isinstance(methods, Mapping):
+        return dict(methods)
+    listed = [methods] if isinstance(methods, str | Method) or callable(methods) else list(methods)
+    named = {}
+    uses = Counter(list(METHODS))  # so that a user's function cannot pass for the built-in method of its name
+    for method in listed:
+        name = as_method(method).name
+        if not isinstance(method, str) and method is not RULES.get(name):
+            uses[name] += 1
+            if uses[name] > 1:
+                name = f"{name} ({uses[name]})"
+        named[name] = method
+    return named

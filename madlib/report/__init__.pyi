@@ -1,0 +1,12 @@
+from .answer_figures import plot_branches as plot_branches
+from .answer_figures import plot_given as plot_given
+from .answer_figures import plot_tokens as plot_tokens
+from .answer_figures import plot_weights as plot_weights
+from .score_figures import plot_accuracies as plot_accuracies
+from .score_figures import plot_costs as plot_costs
+from .score_figures import plot_gamma_curves as plot_gamma_curves
+from .study import Study as Study
+from .tables import plain_table as plain_table
+from .widgets.browser import RunBrowser as RunBrowser
+from .widgets.controls import show as show
+from .widgets.explorer import Explorer as Explorer

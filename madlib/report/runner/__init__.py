@@ -1,0 +1,1 @@
+"""`madlib reproduce`: record what the notebooks need, and execute them with Papermill."""

@@ -1,0 +1,43 @@
+"""A method as one run decodes with it: whether it is replayed, and under what key its generated answers are kept."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from madlib.decoding.method import Method
+from madlib.methods import LinearMethod, MethodLike, as_method
+from madlib.runs.digests import digest
+from madlib.runs.versions import version
+
+
+class AnswerKey(NamedTuple):
+    key: str  # the question's
+    method: str
+    gamma: float | None
+    version: str | None  # None for a built-in method that is given by name
+
+
+class RunMethod:
+    def __init__(self, method: MethodLike, gamma: float | None, settings: Mapping[str, Any]) -> None:
+        self.is_built_in = isinstance(method, str)
+        alpha = settings["alphas"].get(method) if isinstance(method, str) else None
+        self.method = as_method(method, gamma=gamma, alpha=alpha, plausibility=settings["plausibility"])
+        self.name, self.gamma = self.method.name, self.method.gamma
+        self.version = version(method) if isinstance(method, Method) else None
+
+        self.replayed: LinearMethod | None = None  # the method, if its one-token answers come from the stored logits
+        self.rule: LinearMethod | None = None  # the method, if it is a function of the user's
+        if isinstance(self.method, LinearMethod):
+            self.method = linear = self.method.with_options(distortion=self.method.distortion or settings["distortion"])
+            if linear.replayable and linear.distortion == settings["distortion"] and not settings["sampling"]:
+                self.replayed = linear
+            if not isinstance(method, str | Method):
+                self.rule = linear
+
+    def generates(self, max_tokens: Any) -> Any:
+        """Whether an answer of this length, or each of an array, must be generated."""
+        return (max_tokens > 1) | (self.replayed is None)
+
+    def answer_key(self, question_key: str, coefficients: Sequence[float] = ()) -> AnswerKey:
+        """A rule's answer depends only on its coefficients, so they are its version for that question."""
+        answer_version = digest(*coefficients) if self.rule else self.version
+        return AnswerKey(question_key, self.name, self.gamma, answer_version)

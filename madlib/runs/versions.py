@@ -1,0 +1,68 @@
+"""Noticing that a user's method has been edited, so that a run never shows its old answers as new ones."""
+
+import sys
+from collections.abc import Mapping
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from madlib.runs.digests import digest
+
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+
+
+def version(thing: object) -> str:
+    """A digest of an object's attributes, and of the user's own code that it runs, with the values that code names."""
+    return digest(_described(thing, set(), is_root=True))
+
+
+def _described(value: Any, seen: set[int], is_root: bool = False) -> Any:
+    if isinstance(value, str | bytes | int | float | complex | range | None):
+        return repr(value)
+    if id(value) in seen:
+        return "itself"
+    describe = partial(_described, seen=seen | {id(value)})
+
+    if isinstance(value, Mapping):
+        return [[describe(key), describe(item)] for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return list(map(describe, value))
+    if isinstance(value, set | frozenset):
+        return sorted(repr(describe(item)) for item in value)
+    if isinstance(value, CodeType):  # not its file or line numbers, which change whenever a notebook's cell is run
+        return describe([value.co_code, value.co_consts, value.co_names])
+    if isinstance(value, FunctionType) and _is_users(value):
+        named = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return describe([value.__code__, value.__defaults__, value.__kwdefaults__, cells, named])
+    if isinstance(value, type):
+        own = [vars(base) for base in value.__mro__ if _is_users(base)]
+        members = [{name: item for name, item in each.items() if _is_behaviour(name, item)} for each in own]
+        return [value.__name__, describe(members)]
+    if isinstance(value, partial):
+        return describe([value.func, value.args, value.keywords])
+    if isinstance(value, staticmethod | classmethod | property):
+        return describe(value.fget if isinstance(value, property) else value.__func__)
+    if hasattr(type(value), "tolist"):  # an array or a tensor
+        return digest(repr(value.tolist()))
+    if is_root or _is_users(type(value)):
+        return describe([type(value), getattr(value, "__dict__", None)])
+    return getattr(value, "__name__", type(value).__name__)  # a library's object may be a whole model
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
+    return [*code.co_names, *inner]
+
+
+def _is_behaviour(name: str, member: object) -> bool:
+    """Not Python's own bookkeeping, such as `__module__`."""
+    return not name.startswith("__") or isinstance(member, FunctionType)
+
+
+def _is_users(thing: type | FunctionType) -> bool:
+    package = (thing.__module__ or "").partition(".")[0]
+    file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
+    if package == "madlib" or package in sys.stdlib_module_names:
+        return False
+    return package == "__main__" or not any(folder in file for folder in LIBRARY_FOLDERS)

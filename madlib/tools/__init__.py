@@ -1,0 +1,1 @@
+"""For developing madlib: the speed benchmark, conformance checks, synthetic checkpoints and demo training."""

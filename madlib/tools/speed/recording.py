@@ -1,0 +1,138 @@
+"""Recording, replaying and scoring."""
+
+import csv
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from madlib.decoding.evidence import evidence_columns
+from madlib.demo import Scene
+from madlib.distortion import BRANCHES
+from madlib.extraction import Weights
+from madlib.fusion import GAMMA, PAPER_GAMMAS, RULES
+from madlib.methods import METHODS
+from madlib.runs.hull import candidate_tokens
+from madlib.runs.record import Recording
+from madlib.runs.run import Run
+from madlib.runs.settings import RecordOptions
+from madlib.runs.store import Store
+from madlib.tools.speed.asking import QUESTIONS
+from madlib.tools.speed.baseline import Baseline
+from madlib.tools.speed.measure import run_python, seconds
+from madlib.tools.speed.results import Measurement
+from madlib.tools.speed.setup import BenchSetup
+
+ABLATIONS = ("no-audio-weight", "no-video-weight", "no-joint-weight")
+STUDY = [(name, GAMMA) for name in ("base", "vcd-extended", "uniform", "argmax", *ABLATIONS)]
+STUDY += [("mad", gamma) for gamma in PAPER_GAMMAS]
+STUDY_CLIPS, QUESTIONS_A_CLIP = 10, 2.7  # AVHBench's ratio
+AVHBENCH_QUESTIONS, REAL_VOCABULARY = 3426, 152_064
+
+
+def study_section(bench: BenchSetup) -> Iterator[Measurement]:
+    """The stock side times each kind of pass, and adds up those that each setting needs for each question."""
+    model, clips = bench.model("qwen"), [bench.clip(number=number) for number in range(STUDY_CLIPS)]
+    table = _write_table(bench.folder / "study.csv", clips, round(STUDY_CLIPS * QUESTIONS_A_CLIP))
+    stock = Baseline(model, clips[0], QUESTIONS[0])
+    passes: dict[str, Callable[[], object]] = {
+        "read": partial(Baseline, model, clips[0], QUESTIONS[0]),
+        "assess": stock.assess,
+    }
+    passes |= {branch: partial(stock.logits, branch) for branch in BRANCHES}
+    stock.mad()
+    costs = {name: seconds(work, bench.repeats) for name, work in passes.items()}
+
+    recording = Recording("table", table, model, bench.folder / "study", RecordOptions())
+    recorded = seconds(recording.complete)
+    replayed = seconds(lambda: [run.score(*setting) for run in [Run(bench.folder / "study")] for setting in STUDY])
+    run, needed = Run(bench.folder / "study"), Counter[str]()
+    for (method, gamma), weights in itertools.product(STUDY, run.logits.weights(0).tolist()):
+        branches = [
+            branch for branch, scale in zip(BRANCHES, RULES[method](Weights(*weights), gamma), strict=True) if scale
+        ]
+        needed.update(["read", "assess", *branches] if METHODS[method].uses_weights else ["read", *branches])
+    bench.same_answers &= bool(run.predict()["token"][0] == stock.mad())
+    total = sum(count * costs[name] for name, count in needed.items())
+    case = f"{len(run.questions)} questions on {STUDY_CLIPS} clips"
+    yield Measurement("study", case, "s", recorded + replayed, {"a stock run per setting": total})
+    yield Measurement("study", "the model waits for media", "% of recording", 100 * recording.waited / recorded)
+
+
+def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
+    from madlib.report.widgets.browser import RunBrowser
+    from madlib.report.widgets.controls import FusionControls
+    from madlib.report.widgets.explorer import LONGEST_ANSWER
+
+    folder = _write_random_run(bench.folder / "replay")
+    yield Measurement("replay", "opening the run", "s", seconds(lambda: Run(folder), bench.repeats))
+    run, settings = (
+        Run(folder),
+        list(itertools.product(["mad", "uniform", "argmax", *ABLATIONS], np.linspace(0.5, 5, 10))),
+    )
+    for call in (run.predict, run.score):
+        took = seconds(lambda: [call(*setting) for setting in settings], bench.repeats)  # noqa: B023
+        yield Measurement("replay", f"{call.__name__} for {len(settings)} settings", "s", took)
+    # The explorer's worst case: its longest answer over a real vocabulary, which no gamma diverts.
+    controls, step = FusionControls(), dict.fromkeys(BRANCHES, np.arange(REAL_VOCABULARY, dtype=np.float32))
+    said = [REAL_VOCABULARY - 1] * LONGEST_ANSWER
+    controls.load(Weights(0.2, 0.5, 0.3), [step] * LONGEST_ANSWER, said, str, partial(run.evidence, "0"))
+    for name, slider in (("browser", RunBrowser(run).gamma), ("explorer", controls.gamma)):
+        took = median(seconds(partial(setattr, slider, "value", gamma)) for gamma in np.linspace(0.1, 2, 20).tolist())
+        yield Measurement("replay", f"moving the {name}'s gamma slider", "ms", 1000 * took)
+    for words in (["--help"], ["score", folder]):
+        yield Measurement(
+            "replay", f"madlib {words[0]}", "s", seconds(partial(run_python, "-m", "madlib", *words), bench.repeats)
+        )
+    size = sum(path.stat().st_size for path in folder.rglob("*.parquet"))
+    yield Measurement("replay", "the run's size", "KB a question", size / 1000 / AVHBENCH_QUESTIONS)
+
+
+def scale_section(bench: BenchSetup) -> Iterator[Measurement]:
+    counts, peaks = (300, 3000), []
+    clips = [
+        Scene("duck", "dog", seed=seed).write(bench.folder / f"scale-{seed}.mp4")
+        for seed in range(round(counts[1] / QUESTIONS_A_CLIP))
+    ]
+    for count in counts:
+        table = _write_table(bench.folder / f"scale-{count}.csv", clips[: round(count / QUESTIONS_A_CLIP)], count)
+        command = ["-m", "madlib", "record", "table", table, "--model", "demo", "--out", table.with_suffix("")]
+        peaks.append(run_python(*command, watch_memory=True)[1])
+    yield Measurement("scale", "peak resident memory, 3,000 questions", "MB", peaks[1], {"300 questions": peaks[0]})
+
+
+def _write_table(path: Path, clips: list[Path], count: int) -> Path:
+    with path.open("w", newline="") as file:
+        rows = ([clips[index % len(clips)], QUESTIONS[index // len(clips)], "yes"] for index in range(count))
+        csv.writer(file).writerows([["video", "question", "answer"], *rows])
+    return path
+
+
+def _write_random_run(folder: Path) -> Path:
+    """AVHBench's size, with the hulls of random logits over a real vocabulary."""
+    rng, store, pool = np.random.default_rng(0), Store(folder), []
+    for _ in range(8):
+        logits = (3 * rng.normal(size=REAL_VOCABULARY) + rng.normal(size=(4, REAL_VOCABULARY))).astype(np.float32)
+        tokens = candidate_tokens(logits)
+        evidence = evidence_columns(logits, [[0], [1]])
+        evidence |= {"top_texts": [f"word{token}" for token in evidence["top_tokens"]], "streams": ["video", "audio"]}
+        pool.append((tokens, logits[:, tokens], evidence))
+    questions, records = [], []
+    for index in range(AVHBENCH_QUESTIONS):
+        key = {"key": str(index), "id": str(index), "clip": str(int(index / QUESTIONS_A_CLIP))}
+        asked = {"video": "a.mp4", "group": ["video-driven", "audio-driven"][index % 3 // 2], "prompt": QUESTIONS[0]}
+        form = {"form": "yes-no", "choices": ["yes", "no"], "max_tokens": 1, "instruction": ""}
+        questions.append(key | asked | form | {"label": "yes", "fields": "{}"})
+        tokens, logits, evidence = pool[index % len(pool)]
+        texts = [("Yes", "No", f"word{token}")[token % 3] for token in tokens]
+        branches = dict(zip(BRANCHES, logits + rng.normal(0, 0.1, logits.shape).astype(np.float32), strict=True))
+        weights = {name: [list(rng.normal(size=3))] for name in ("modality_logits", "text_modality_logits")}
+        records.append(key | weights | {"tokens": tokens, "texts": texts} | branches | evidence)
+    model = {"model": "random logits", "missing_modality": None, "disclaimer": ""}
+    store.describe(RecordOptions().settings("avhbench") | model, questions)
+    store.append("logits", records)
+    return folder

@@ -1,0 +1,1 @@
+"""Checkpoints with random weights, in the real layout."""

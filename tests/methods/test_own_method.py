@@ -1,0 +1,202 @@
+"""A user's Method, with each of its hooks, against the same edits made to stock transformers with no cache."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from clips import random_frames, random_sound
+from oracle import recipe_video
+
+import madlib
+
+QUESTION = "Is the dog barking?"
+VIDEO, AUDIO = recipe_video(random_frames(20), 10), random_sound(2)
+
+
+def stock_answer(logits_after):
+    """Ten tokens, and their logits."""
+    tokens, logits = [], []
+    for _ in range(10):
+        logits.append(logits_after(tokens))
+        tokens.append(int(logits[-1].argmax()))
+    return tokens, logits
+
+
+def assert_agrees(model, film, method, expected):
+    answer = model.ask(film, QUESTION, method=method, max_new_tokens=10, keep_logits=True)
+    assert answer.tokens == expected[0] != model.ask(film, QUESTION, method="base", max_new_tokens=10).tokens
+    np.testing.assert_allclose([step.logits["fused"] for step in answer.steps], expected[1], atol=2e-4, rtol=0)
+
+
+def test_reading_a_layer(model, oracle, film):
+    class AgainstTheFirstLayer(madlib.Method):
+        def logits(self, request, tokens):
+            states = {}
+            branch = request.branch("av", on_layer=lambda layer, new: states.update({layer: new[-1]}))
+            while True:
+                [final] = request.forward([branch], tokens)
+                yield final - request.output_head(states[0], norm=True)
+
+    @torch.inference_mode()
+    def logits_after(tokens):
+        decoder, states = oracle.network.get_decoder(), []
+        with decoder.layers[0].register_forward_hook(lambda *args: states.append(args[-1])):
+            final = oracle.next_logits(oracle.inputs(QUESTION, VIDEO, AUDIO), tokens)
+        return final - oracle.network.lm_head(decoder.norm(states[0][0, -1])).numpy()
+
+    assert_agrees(model, film, AgainstTheFirstLayer(), stock_answer(logits_after))
+
+
+def test_steering_the_prompts_last_state_towards_another_branch(model, oracle, film):
+    class Steer(madlib.Method):
+        def logits(self, request, tokens):
+            reference = {}
+            request.forward([request.branch("a", on_layer=lambda layer, new: reference.update({layer: new[-1]}))])
+
+            def steer(layer, states):
+                return None if tokens else torch.cat([states[:-1], states[-1:].lerp(reference[layer], 0.8)])
+
+            branch = request.branch("av", on_layer=steer)
+            while True:
+                yield request.forward([branch], tokens)[0]
+
+    layers, reference = oracle.network.get_decoder().layers, {}
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(
+                layer.register_forward_hook(lambda layer, _, out: reference.update({layer: out[0, -1]}))
+            )
+        oracle.next_logits(oracle.inputs(QUESTION, None, AUDIO), [])
+    inputs = oracle.inputs(QUESTION, VIDEO, AUDIO)
+
+    def steer(layer, _, states):
+        last = inputs["input_ids"].shape[1] - 1
+        states[0, last] += 0.8 * (reference[layer] - states[0, last])
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(steer))
+        expected = stock_answer(lambda tokens: oracle.next_logits(inputs, tokens))
+    assert_agrees(model, film, Steer(), expected)
+
+
+class Blindfold(madlib.Method):
+    """Plain decoding, against a branch on the same KV cache whose text cannot attend to the video."""
+
+    cached = True
+
+    def logits(self, request, tokens):
+        def hide(layer, allowed):
+            allowed[0 if self.cached else blind.text_start :, blind.video] = False
+
+        plain, blind = request.branch("av"), request.branch("av", on_mask=hide)
+        while True:
+            if self.cached:
+                seeing, unseeing = request.forward([plain, blind], tokens)
+            else:
+                seeing, unseeing = (request.uncached_forward(branch, tokens) for branch in (plain, blind))
+            yield 2 * seeing - unseeing
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_masking_attention_in_one_of_two_branches_on_one_cache(model, oracle, film, cached):
+    inputs, config = oracle.inputs(QUESTION, VIDEO, AUDIO), oracle.network.config
+    ids = inputs["input_ids"][0]
+    video, text_start = (
+        (ids == config.video_token_id).nonzero()[:, 0],
+        (ids == config.vision_end_token_id).nonzero() + 1,
+    )
+
+    def hide(module, args, kwargs):
+        allowed = torch.ones((kwargs["hidden_states"].shape[1],) * 2, dtype=torch.bool).tril()
+        allowed[int(text_start) :, video] = False
+        return args, kwargs | {"attention_mask": allowed[None, None]}
+
+    def logits_after(tokens):
+        seeing = oracle.next_logits(inputs, tokens)
+        with ExitStack() as hooks:
+            for layer in oracle.network.get_decoder().layers:
+                hooks.enter_context(layer.self_attn.register_forward_pre_hook(hide, with_kwargs=True))
+            return 2 * seeing - oracle.next_logits(inputs, tokens)
+
+    assert_agrees(model, film, Blindfold(cached=cached), stock_answer(logits_after))
+
+
+@pytest.mark.parametrize("family", ["videollama2", "qwen3_omni", "sighted_and_hearing", "sighted"])
+def test_hooks_mean_the_same_with_and_without_the_cache_on_every_adapter(families, film, family):
+    model = madlib.load(families[family], dtype="float32")
+    methods = Blindfold(), Blindfold(cached=False), "base"
+    cached, uncached, plain = (model.ask(film, QUESTION, None, each, None, 2, keep_logits=True) for each in methods)
+    for step in range(2):
+        np.testing.assert_allclose(cached.steps[step].logits["fused"], uncached.steps[step].logits["fused"], atol=2e-4)
+    assert np.abs(cached.steps[0].logits["fused"] - plain.steps[0].logits["fused"]).max() > 1e-2
+
+
+def test_options_a_cutoff_and_mistakes(model, film):
+    class Contrast(madlib.Method):
+        gamma = 1.0
+
+        def logits(self, request, tokens):
+            while True:
+                z = request.branch_logits(tokens, ["av", "t"])
+                yield z["av"] + self.gamma * (z["av"] - z["t"])
+
+    class Returns(madlib.Method):
+        def logits(self, request, tokens):
+            return request.branch_logits(tokens)["av"]
+
+    def tokens(method, **options):
+        return model.ask(film, QUESTION, method=method, max_new_tokens=6, **options).tokens
+
+    assert tokens(Contrast(gamma=3)) == tokens(Contrast(), gamma=3) == tokens(lambda w, g: {"av": 4, "t": -3})
+    assert tokens(Contrast(gamma=3), plausibility=1) == tokens("base") != tokens(Contrast(gamma=3))
+    for make, cause in ((lambda: Contrast, "an instance"), (lambda: Contrast(gama=1), "no gama"), (Returns, "yield")):
+        with pytest.raises(madlib.InputError, match=cause):
+            tokens(make())
+
+
+SOURCE = """
+import madlib
+SIGN = 1
+def scaled(z, scale):
+    return scale * z
+class Mine(madlib.Method):
+    scale = 1.0
+    def logits(self, request, tokens):
+        while True:
+            yield scaled(request.branch_logits(tokens)["av"], SIGN * self.scale)
+method = Mine()
+"""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("SIGN = 1", "SIGN = -1"),
+        ("scale * z", "-scale * z"),
+        ("= 1.0", "= -1.0"),
+        ("()\n", "(scale=-1)\n"),
+        ("av", "t"),
+    ],
+)
+def test_a_run_never_shows_an_edited_methods_old_answers(checkpoint, model, film, tmp_path, monkeypatch, edit):
+    def define(source):
+        exec(source, cell := {"__name__": "__main__"})
+        return cell["method"]
+
+    table = pd.DataFrame({"video": film, "question": ["Is it?", "What?"], "answer": ["yes", "a dog"]})
+    old, new = define(SOURCE), define(SOURCE.replace(*edit))
+    run = madlib.record("table", table, model, tmp_path, methods=[old])
+    assert run.predict(define(f"# moved down a line\n{SOURCE}")).equals(run.predict(old))
+    assert not run.has(new)
+    with pytest.raises(madlib.InputError, match="Mine, as it is now"):
+        run.score(new)
+
+    run = madlib.record("table", table, model, tmp_path, methods=[new])
+    live = model.ask(film, run.questions["prompt"][1], method=new, max_new_tokens=16).text
+    assert run.predict(new)["text"][1] == live != run.predict(old)["text"][1]
+    assert run.answers.groupby("version").size().tolist() == [2, 2]
+    monkeypatch.setattr("madlib.model.load", None)
+    madlib.record("table", table, checkpoint, tmp_path, methods=[old, new])
