@@ -146,7 +146,6 @@ class Model:
         A call that adds a token to the last call's costs one step. The options are as in `assess`.
         """
         source = _source(clip, **reading)
-        as_method("mad", distortion=distortion)
         answer = self._checked_tokens(tokens)
 
         def logits() -> dict[str, np.ndarray]:

@@ -1,11 +1,13 @@
 """The documented examples run."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
+import madlib
 from madlib.cli import main
 from madlib.cli.arguments import make_parser
 
@@ -23,7 +25,9 @@ def commands_in(page):
     ]
 
 
-@pytest.mark.parametrize("pages", ["README", "docs/usage", "docs/your-data docs/run-format", "docs/adding-a-model"])
+@pytest.mark.parametrize(
+    "pages", ["README", "docs/usage", "docs/your-data docs/run-format", "docs/adding-a-model", "docs/own-method"]
+)
 def test_the_examples_that_use_the_demo_run(pages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pages = [f"{name}.md" for name in pages.split()]
@@ -41,9 +45,20 @@ def test_every_documented_command_parses_and_every_link_leads_somewhere():
             target = page.parent / (file or page.name)
             assert target.exists(), (page, file)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], (
+                page,
+                anchor,
+            )
 
 
 def test_ci_calls_the_readmes_test_command():
     [command] = [line for block in blocks("README.md", "sh") for line in block.splitlines() if "pytest" in line]
     assert command in (ROOT / ".ci" / "run").read_text()
+
+
+def test_the_api_reference_is_current_and_has_every_public_name():
+    reference = runpy.run_path(ROOT / "docs" / "build_api.py")["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == reference, "Run python docs/build_api.py"
+    assert [name for name in madlib.__all__ if f"### `madlib.{name}`" not in reference] == [
+        *("demo", "distortion", "extraction", "fusion", "methods", "report", "runs")  # which are modules
+    ]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -19,7 +19,7 @@ from madlib.adapters.kv_cache import KVCache
 from madlib.adapters.packed import PackedDecoder
 from madlib.adapters.prompt import BranchPrompt, Inputs, special_tokens
 from madlib.common.errors import InputError
-from madlib.distortion import BRANCHES, Streams, branch_streams
+from madlib.distortion import BRANCHES, DISTORTIONS, Streams, branch_streams
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import Clip
 from madlib.options import Frames, History, Prompt
@@ -41,6 +41,8 @@ class PreparedClip:
     def prompt(self, branch: str, distortion: str = "removal") -> BranchPrompt:
         if branch not in BRANCHES:
             raise InputError(f"There is no branch {branch!r}. Choose from {', '.join(BRANCHES)}.")
+        if distortion not in DISTORTIONS:
+            raise InputError(f"Unknown distortion {distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
         has_video, has_audio = bool(self.given.frame_times), bool(self.given.audio_tokens)
         return self._prompt(branch_streams(branch, distortion, has_video, has_audio))
 
@@ -66,6 +68,7 @@ class Adapter(ABC, Generic[Media]):
         self.media_token_ids = _media_token_ids(network.config)
         self.text_only_caches: dict[str | None, KVCache] = {}  # by system prompt: they are the same for every clip
         self._token_texts: dict[int, str] = {}
+        self._remembered_render = lru_cache(64)(self.render)  # each clip and each method asks for the same few
         self._warned_of_a_stream = False
 
     @classmethod
@@ -209,7 +212,7 @@ class Adapter(ABC, Generic[Media]):
             return made
 
         def render(question: str, history: History) -> str:
-            return self.render(media, question, system, history)
+            return self._remembered_render(tuple(media), question, system, history)
 
         return BranchPrompt(self.tokenizer, render, tokens, self.media_token_ids, inputs, kv_cache)
 

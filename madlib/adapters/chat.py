@@ -27,6 +27,7 @@ from madlib.media.sampling import evenly, shrunk
 from madlib.options import Frames
 
 DEFAULT_FRAMES = 16  # for a processor that states neither a count nor a rate
+MOST_FRAMES = 768  # for a user's fps with no max_frames; they are all held in memory
 FEWEST_AUDIO_TOKENS = 6  # a second; no model that we know of takes fewer
 PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 # Each stream's encoder, and the names that processors give its preprocessed tensor.
@@ -89,6 +90,9 @@ class ChatAdapter(Adapter[ChatMedia]):
             media.audio = clip.sound()
         if clip.has_video and self.takes_video:
             media.indices = self._frame_indices(clip, frames)
+            if not frames.max_frames and frames.fps and len(media.indices) > MOST_FRAMES:
+                media.indices = evenly(media.indices, MOST_FRAMES)
+                media.notes = (f"frame rate lowered to the limit of {MOST_FRAMES} frames",)
             times = {index: index / (clip.frame_rate or 1) for index in media.indices}
             for index, frame in zip(times, clip.iter_frames(list(times.values())), strict=True):
                 media.frames[index] = shrunk(frame, frames.max_pixels)
@@ -177,7 +181,8 @@ class ChatAdapter(Adapter[ChatMedia]):
         return True
 
     def _inputs(self, clean: BatchFeature, streams: Streams, tokens: list[int]) -> dict[str, Any]:
-        inputs, ids = copy(clean), torch.tensor([tokens])
+        inputs = copy(clean)
+        ids = torch.tensor([tokens])
         inputs.update(input_ids=ids, attention_mask=torch.ones_like(ids))
         for name in {"token_type_ids", "mm_token_type_ids"} & inputs.keys():  # what follows the media is text, type 0
             inputs[name] = pad(inputs[name], (0, len(tokens) - _length(clean)))
@@ -205,7 +210,8 @@ class _CalledOnce:
     """One part of a processor, such as its video processor, that repeats its first output."""
 
     def __init__(self, part: Any) -> None:
-        self._part, self._output = part, None
+        self._part = part
+        self._output = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._part, name)
@@ -263,7 +269,8 @@ def _length(inputs: BatchFeature) -> int:
 
 def _remembering(encoder: torch.nn.Module, outputs: list[Any]) -> Callable[..., Any]:
     """The encoder's nth call returns the nth of `outputs`, so the second branch with a stream does not encode it."""
-    stock, calls = encoder.forward, count()
+    stock = encoder.forward
+    calls = count()
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         if (call := next(calls)) == len(outputs):

@@ -96,7 +96,7 @@ def free_unused_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """The device is sound, and can go on with less."""
+    """Unlike a device fault, this leaves the device usable."""
     if isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error)):
         return True
     return isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -61,7 +61,8 @@ def _linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     rows = states.reshape(-1, states.shape[-1])
     if len(rows) <= len(BRANCHES):  # a step is bound by reading the weights, which torch does well in any dtype
         return functional.linear(states, weight, bias)
-    output, rows = rows.new_empty(len(rows), len(weight)), rows.float()
+    output = rows.new_empty(len(rows), len(weight))
+    rows = rows.float()
     step = max(WIDENED_WEIGHTS // weight.shape[1], 1)
     for start in range(0, len(weight), step):
         part = slice(start, start + step)

@@ -49,14 +49,19 @@ class Loader:
 
     def __init__(self, name: str, device: str | torch.device | None = None, dtype: Any = None, **options: Any) -> None:
         check_load_options(name, options | {"dtype": dtype})
-        device_map, dtype = options.pop("device_map", None), dtype or options.pop("torch_dtype", None)
+        device_map = options.pop("device_map", None)
+        dtype = dtype or options.pop("torch_dtype", None)
         if device is not None and device_map is not None:
             raise InputError("Give either device or device_map, not both.")
         if isinstance(device_map, str | torch.device) and device_map not in AUTOMATIC_MAPS:
-            device, device_map = device_map, None
-        self.name, self._source, self._options = name, model_source(name), options
+            device = device_map
+            device_map = None
+        self.name = name
+        self._source = model_source(name)
+        self._options = options
         self._hub = {key: options[key] for key in HUB_OPTIONS if key in options}
-        self.device, self._is_default_device = devices.choose_device(device), device is None
+        self.device = devices.choose_device(device)
+        self._is_default_device = device is None
         self._device_map = self.device if device_map is None else device_map
         with quiet(), self._explained():
             self._adapter_class = self._choose_adapter()

@@ -26,7 +26,8 @@ class Qwen3OmniAdapter(ChatAdapter):
         vision = network.config.vision_config
         stated = getattr(network.config, "media_recipe", {})
         self.recipe = Recipe(token_side=vision.patch_size * vision.spatial_merge_size, **stated)
-        self.fewest_frames, self.fewest_pixels = 2, self.recipe.token_side**2
+        self.fewest_frames = 2
+        self.fewest_pixels = self.recipe.token_side**2
 
     @classmethod
     def check_supported(cls, name: str, config: PreTrainedConfig, processor: ProcessorMixin) -> None:

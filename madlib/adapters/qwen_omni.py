@@ -46,7 +46,8 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
     def __init__(self, network: PreTrainedModel, processor: ProcessorMixin) -> None:
         super().__init__(network, processor)
         self.recipe = Recipe(**getattr(network.config, "media_recipe", {}))
-        self.fewest_frames, self.fewest_pixels = 2, self.recipe.token_side**2
+        self.fewest_frames = 2
+        self.fewest_pixels = self.recipe.token_side**2
         # The template's own tokens, at their most: around an image and audio.
         self._template_tokens = len(self.tokenizer.encode(self.render(["image", "audio"], PLACEHOLDER)))
 
@@ -116,7 +117,8 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
 
     def positions(self, tokens: list[int], plan: FramePlan | None, mel_frames: int) -> Tensor:
         """Rotary positions along time, height and width: [3, 1, tokens]."""
-        input_ids, still = torch.tensor([tokens]), bool(plan and plan.is_still)
+        input_ids = torch.tensor([tokens])
+        still = bool(plan and plan.is_still)
         grid = plan and torch.tensor([plan.grid]) * torch.tensor([1, 2, 2])
         return self.network.get_rope_index(
             input_ids,
@@ -151,7 +153,8 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
 
     def mel_features(self, audio: np.ndarray) -> Tensor:
         """[mel bins, frames]. The stock call pads to 300 s and cuts there; a little padding gives the same values."""
-        extractor, frames = self.processor.feature_extractor, self._mel_frames(audio)
+        extractor = self.processor.feature_extractor
+        frames = self._mel_frames(audio)
         length = frames * extractor.hop_length + 2 * extractor.n_fft
         if len(audio) <= extractor.n_samples:
             length = min(length, extractor.n_samples)
@@ -181,7 +184,8 @@ class QwenOmniAdapter(Adapter[QwenMedia]):
 
     def _encode_video(self, media: QwenMedia, state: str) -> Tensor:
         assert media.plan
-        encoder, device = self.network.get_encoder("image"), self.device
+        encoder = self.network.get_encoder("image")
+        device = self.device
         distort = distorter(state, media.frames)
         return torch.cat(
             [

@@ -24,7 +24,6 @@ class Benchmark:
     metrics: tuple[str, ...] = ()  # beside accuracy
     has_vocabulary: bool = False  # its short answers come from one list, which is that of its labels
     window: float | None = None
-    avcd_alpha: float | None = None
     hub: str | None = None
     terms: str = ""
     manual_steps: str = ""
@@ -47,7 +46,6 @@ BENCHMARKS = {
         paper_groups=("video-driven", "audio-driven"),
         mean_of_groups=True,
         metrics=RETRIEVAL_METRICS,
-        avcd_alpha=2.5,
         terms="Its makers state no licence.",
         manual_steps="https://github.com/kaist-ami/AVHBench has two Google Drive links, `videos` and `QA`. "
         "Download both and unpack them into {folder}, which should then hold QA.json and videos/<id>.mp4.",
@@ -92,7 +90,7 @@ BENCHMARKS = {
 
 
 def find_benchmark(name: str, in_demo_world: bool = False) -> Benchmark:
-    """A set of the demo world only shares a benchmark's format, so it must not go by its title."""
+    """The benchmark of this name. A set of the demo world is titled "Demo CMM" and so on."""
     if name not in BENCHMARKS:
         raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
     benchmark = BENCHMARKS[name]

@@ -14,7 +14,7 @@ from madlib.media import Clip, FileClip
 
 
 class DataFrameSheet(Sheet):
-    """Rows are numbered from 0, as by `iloc`. A clip from arrays goes by a name, under which `arrays` has it."""
+    """A DataFrame's rows, numbered from 0. Each clip from arrays is given a name, and kept under it in `arrays`."""
 
     def __init__(self, table: Any, columns: Columns) -> None:
         if not isinstance(table, pd.DataFrame):

@@ -21,7 +21,7 @@ from madlib.common.hub import HUB_ERRORS, hub_reason
 
 
 def download(name: str, folder: Path, agree: Callable[[str], bool]) -> QuestionSet:
-    """`agree` is shown the size and the licence before anything large is fetched. Running it again resumes."""
+    """Fetch and unpack a benchmark, or resume doing so. `agree` is first shown the size and the licence."""
     benchmark = find_benchmark(name)
     if not benchmark.hub:
         steps = benchmark.manual_steps.format(folder=folder) or "It has no data of its own."
@@ -58,8 +58,9 @@ def download(name: str, folder: Path, agree: Callable[[str], bool]) -> QuestionS
 
 
 def _fetch(url: str, folder: Path, file: RepoFile) -> None:
-    """Not by the hub's own download functions, which discard a file that was cut short."""
-    partial, fetched = _partial(folder, file), _bytes_fetched(folder, file)
+    """Download one file. The hub's own functions would discard one that was cut short."""
+    partial = _partial(folder, file)
+    fetched = _bytes_fetched(folder, file)
     partial.parent.mkdir(parents=True, exist_ok=True)
     with partial.open("r+b" if fetched else "wb") as contents:
         contents.seek(fetched)
@@ -77,7 +78,7 @@ def _fetch(url: str, folder: Path, file: RepoFile) -> None:
 
 
 def _partial(folder: Path, file: RepoFile) -> Path:
-    """Named by its contents, so that the halves of two versions are never joined."""
+    """Where a file is kept until it is whole. The name has its hash, so that two versions are never joined."""
     return (folder / file.path).with_name(f".{file.blob_id}.partial")
 
 
@@ -93,7 +94,7 @@ def _inside(folder: Path, name: str, source: object) -> Path:
 
 
 def unpack(archive: Path) -> None:
-    """Into the archive's folder and nowhere else. A file appears only when it is whole, and none is overwritten."""
+    """Unzip into the archive's own folder. A file appears only when it is whole, and none is overwritten."""
     folder = archive.parent.resolve()
     try:
         with zipfile.ZipFile(archive) as zipped, TemporaryDirectory(prefix=".unpacking-", dir=folder) as scratch:

@@ -24,7 +24,7 @@ class Unreadable(str):
 
 
 class DataFolder:
-    """Archives unpack into folders of all sorts of names, so a file is found by the end of its path."""
+    """Finds a file by the end of its path, since archives unpack into folders of all sorts of names."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -55,7 +55,8 @@ class DataFolder:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        files, seen = defaultdict(list), set()
+        files = defaultdict(list)
+        seen = set()
         for folder, subfolders, names in os.walk(self.root, followlinks=True):  # videos are often linked in
             seen.add(Path(folder).resolve())
             subfolders[:] = [s for s in sorted(subfolders) if s[0] != "." and Path(folder, s).resolve() not in seen]
@@ -87,7 +88,10 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path) -> list[Any]:
     """The items of a JSON list, or the values of JSON Lines. The paper's code gives both the name .json."""
-    text, decoder, gap, values = read_text(path), json.JSONDecoder(), re.compile(r"\s*"), []
+    text = read_text(path)
+    decoder = json.JSONDecoder()
+    gap = re.compile(r"\s*")
+    values = []
     place = len(text) - len(text.lstrip())
     while place < len(text):
         try:

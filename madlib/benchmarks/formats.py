@@ -87,7 +87,8 @@ def omnibench_question(index: int, row: Row) -> Question:
         logger.warning(
             "OmniBench's question %s is not scored: its answer %r is none of its options.", row["index"], answer
         )
-    image, audio = f"mm_data/image/{row['image_path']}", f"mm_data/audio/{row['audio_path']}"
+    image = f"mm_data/image/{row['image_path']}"
+    audio = f"mm_data/audio/{row['audio_path']}"
     # The transcript and the caption are for text-only models, and would be most of a run's size.
     fields = {key: value for key, value in row.items() if not key.endswith(" content")}
     question = Question(
@@ -110,13 +111,16 @@ def worldsense_question(index: int, row: Row) -> Question:
 
 
 def music_avqa_question(index: int, row: Row) -> Question:
-    (modality, task), text = split_options(row["type"]), _text(row, "question_content")
-    values, slots = split_options(row["templ_values"]), re.findall(r"<\w+>", text)
+    (modality, task) = split_options(row["type"])
+    text = _text(row, "question_content")
+    values = split_options(row["templ_values"])
+    slots = re.findall(r"<\w+>", text)
     if len(values) != len(slots):
         raise InputError(f"the question has {len(slots)} slots, and templ_values has {len(values)}")
     for slot, value in zip(slots, values, strict=True):
         text = text.replace(slot, value.replace("_", " "), 1)
-    video, fields = f"{row['video_id']}.mp4", {**row, "modality": modality}
+    video = f"{row['video_id']}.mp4"
+    fields = {**row, "modality": modality}
     question = Question(str(row["question_id"]), video, f"{modality} {task}", text, _text(row, "anser"), fields=fields)
     return short_answer(question)
 

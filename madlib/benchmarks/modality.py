@@ -22,7 +22,8 @@ def modality_questions(video_mme: list[Question], folder: Path) -> list[Question
         raise InputError(f"{folder} has none of Video-MME's short videos.")
     drawn = random.Random(SEED).sample(videos, min(VIDEOS, len(videos)))
     path = folder / FILE_NAME if (folder / FILE_NAME).is_file() else shipped_folder("data") / FILE_NAME
-    counts, questions = Counter[str](), []
+    counts = Counter[str]()
+    questions = []
     for number, row in Sheet(path, Columns({"kind": [], "question": []}, [("kind",), ("question",)])).rows:
         with at_row(path, number):
             if (kind := row["kind"].lower()) not in NEEDS:

@@ -105,7 +105,8 @@ def _said(text: str) -> list[Words]:
 def _after(reply: list[Words], count: int) -> tuple[Words, Words]:
     """What is left of the clause in which the first `count` words end, and the following clause."""
     while count > len(reply[0]):
-        count, reply = count - len(reply[0]), reply[1:]
+        count = count - len(reply[0])
+        reply = reply[1:]
     return reply[0][count:], reply[1] if len(reply) > 1 else ()
 
 

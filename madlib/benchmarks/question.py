@@ -70,7 +70,7 @@ def yes_no(question: Question) -> Question:
 
 
 def multiple_choice(question: Question, options: Sequence[str]) -> Question:
-    """The label is a letter, and the options have none."""
+    """Add lettered options to a question. Its label must be a letter, and the options must have none."""
     if not 2 <= len(options) <= len(ascii_uppercase):
         raise InputError(f"a multiple-choice question needs 2 to 26 options, not {len(options)}")
     letters = tuple(ascii_uppercase[: len(options)])
@@ -83,7 +83,8 @@ def multiple_choice(question: Question, options: Sequence[str]) -> Question:
 
 def options_in(prompt: str, letters: Sequence[str]) -> tuple[str, ...]:
     """The options that `multiple_choice` wrote into a prompt, which is given without its instruction."""
-    rest, options = prompt, []
+    rest = prompt
+    options = []
     for letter in reversed(letters):
         rest, _, option = rest.rpartition(f"\n{letter}. ")
         options.append(option)
@@ -110,7 +111,7 @@ def reinstructed(question: Question, instruction: str | Mapping[str, str] | None
 
 
 def evidence_choices(stored: Mapping[str, Any]) -> tuple[str, ...]:
-    """Of a run's question."""
+    """The choices that a rule is told of, for a run's question."""
     return tuple(stored["choices"]) if stored["form"] in CLOSED_FORMS else ()
 
 

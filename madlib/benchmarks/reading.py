@@ -41,7 +41,7 @@ class QuestionSet:
 
     @property
     def in_demo_world(self) -> bool:
-        """A table of the user's beside the demo world's is still the user's."""
+        """Whether this is one of the demo world's sets. A user's table never is, even in such a folder."""
         return self.name != "table" and (self.folder / DEMO_WORLD_MARK).exists()
 
     def check_media(self) -> None:
@@ -56,7 +56,7 @@ class QuestionSet:
 def read_benchmark(
     name: str, data: "str | os.PathLike[str] | pd.DataFrame", groups: Sequence[str] | None = None
 ) -> QuestionSet:
-    """`data` is the benchmark's folder or its annotation file. `groups` may be ["all"]; the default is the paper's."""
+    """Read the questions of these groups, by default the paper's, from a folder, a file or a DataFrame."""
     benchmark = find_benchmark(name)
     if name == "table":
         return _read_own_table(data, groups)
@@ -81,12 +81,14 @@ def _read_own_table(data: "str | os.PathLike[str] | pd.DataFrame", groups: Seque
         from madlib.benchmarks.dataframes import DataFrameSheet
 
         sheet = DataFrameSheet(data, COLUMNS)
-        folder, arrays = Path.cwd(), sheet.arrays
+        folder = Path.cwd()
+        arrays = sheet.arrays
     elif (path := _existing(data)).is_dir():
         raise InputError(f"{data} is a folder. Name the CSV, JSON Lines or xlsx file.")
     else:
         sheet = Sheet(path, COLUMNS)
-        folder, arrays = path.parent, {}
+        folder = path.parent
+        arrays = {}
     questions, columns_note = read_table(sheet)
     questions, other_groups = _in_groups(sheet.path, questions, groups, BENCHMARKS["table"])
     files = {name: _beside(folder, name) for name in _media(questions) if name not in arrays}
@@ -113,7 +115,8 @@ def _read_annotations(benchmark: Benchmark, path: Path, folder: DataFolder) -> l
         raise AbsentBenchmark(f"{path} does not hold {benchmark.title}: there is no {benchmark.annotations[0]} in it.")
     if len(files) > 1 and (files[0].suffix != ".parquet" or files[0].parent != files[-1].parent):  # else shards
         raise InputError(f"{benchmark.title}'s questions could be {files[0]} or {files[-1]}. Name the file.")
-    questions, uses = list[Question](), Counter[str]()
+    questions = list[Question]()
+    uses = Counter[str]()
     for file in files:
         for number, row in enumerate(benchmark.rows(file), 1):
             with at_row(file, number):
@@ -140,7 +143,7 @@ def _in_groups(
 
 
 def _beside(folder: Path, name: str) -> Path | None:
-    """A table's paths start from its own folder. macOS stores an accent apart from its letter."""
+    """Find a file from the table's folder, in either Unicode form: macOS stores an accent apart from its letter."""
     spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
     paths = (folder / os.path.expanduser(spelling) for spelling in spellings)  # noqa: PTH111  # it never raises
     return next(filter(os.path.isfile, paths), None)

@@ -26,7 +26,7 @@ class Columns:
         self._required = required  # one column of each group
 
     def name(self, heading: str) -> str:
-        if re.fullmatch(r"(?i)(option|choice|candidate)[ _-]s", heading):  # the one after R, and not the plural
+        if re.fullmatch(r"(?i)(option|choice|candidate)[ _-]s", heading):  # option S, which `plain` makes a plural
             return heading
         return self._names.get(plain(heading), heading.strip())
 
@@ -53,7 +53,8 @@ class Sheet:
                 raise InputError(f"{path} has more than {MOST_ROWS:,} rows, which is the limit. Split it.")
 
     def _read(self) -> Iterator[tuple[int, Row]]:
-        path, suffix = self.path, self.path.suffix.lower()
+        path = self.path
+        suffix = self.path.suffix.lower()
         if suffix in (".xls", ".ods", ".numbers", ".parquet"):
             raise InputError(f"{path} is not a kind of table that madlib reads. Save it as xlsx or CSV.")
         if suffix in (".json", ".jsonl", ".ndjson"):
@@ -81,14 +82,16 @@ class Sheet:
                 yield number, named
 
     def _named_rows(self, rows: Iterable[Cells], remedy: str) -> Iterator[tuple[int, Row]]:
-        rows, lacking = iter(rows), self._columns.missing([])
+        rows = iter(rows)
+        lacking = self._columns.missing([])
         for number, header in islice(rows, HEADER_SEARCH_ROWS):  # noqa: B007  # both are used after the loop
             if not (lacking := min(lacking, self._columns.missing(header.values()), key=len)):
                 break
         else:
             raise InputError(f"{self.path} has no header row with a column named {' and '.join(map(repr, lacking))}.")
         with at_row(self.path, number):
-            names, last = dict(zip(header, self._names(header.values()), strict=True)), max(header)
+            names = dict(zip(header, self._names(header.values()), strict=True))
+            last = max(header)
         for number, cells in rows:
             row = {names[column]: cell for column, cell in cells.items() if column in names}
             if row and (beyond := max(cells)) > last:
@@ -133,7 +136,8 @@ def _csv_rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[C
     """With `strict`, an open quote is refused: it would swallow rows."""
     lines = (line.replace("\r\n", "\n") for line in io.StringIO(text, newline=""))
     spaced = re.search(rf'{re.escape(delimiter)} +"', text) and delimiter != "\t"
-    reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=bool(spaced), strict=strict), 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=bool(spaced), strict=strict)
+    first = 1
     try:
         for cells in reader:
             if filled := {column: text for column, text in enumerate(map(str.strip, cells)) if text}:

@@ -59,7 +59,8 @@ def read_table(sheet: Sheet) -> tuple[list[Question], str]:
     except InputError as error:
         raise InputError(f"{path}: {error}.") from None
     questions: list[Question] = []
-    rows_by_id, groups = dict[str, int](), dict[str, str]()
+    rows_by_id = dict[str, int]()
+    groups = dict[str, str]()
     for number, row in sheet.rows:
         with at_row(path, number):
             question = _question(len(questions) + 1, row, option_columns)

@@ -39,7 +39,7 @@ class OptionColumns:
                 raise InputError(f"the column {name!r} {fault} the options")
 
     def options(self, row: Row) -> list[str]:
-        """From these columns, or from one cell named options."""
+        """A row's options, from these columns or from one cell named options."""
         texts = [cell(row, name) for name in self.names]
         if "options" in row:
             if any(texts):
@@ -54,7 +54,7 @@ class OptionColumns:
         return texts[:count]
 
     def letter(self, answer: str, options: list[str]) -> str:
-        """An answer may be the option's letter, its text, or both; or its column's name or number."""
+        """The letter of the option that an answer names: by letter, by text, or by its column's name or number."""
         meanings = set(letters_of(answer, options))
         typed = typed_words(answer)
         for place, (letter, option) in enumerate(zip(ascii_uppercase, options, strict=False)):

@@ -71,12 +71,12 @@ def clauses(text: str) -> list[Words]:
 
 
 def words(text: str) -> Words:
-    """Equal for two texts that give the same answer."""
+    """A text's words in a normal form, which is equal for two texts that give the same answer."""
     return stems(clauses(text))
 
 
 def typed_words(text: str) -> Words:
-    """As they were typed, but for case, punctuation and Markdown."""
+    """A text's words as they were typed, without case, punctuation or Markdown."""
     return tuple(filter(None, _tokens(text)))
 
 

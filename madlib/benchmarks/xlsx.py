@@ -32,7 +32,8 @@ class _Parser(WorkSheetParser):
     """Gives only the cells that exist. openpyxl's public readers fill the whole rectangle up to a stray one."""
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
-        cell, place = super().parse_cell(element), element.get("r")
+        cell = super().parse_cell(element)
+        place = element.get("r")
         if cell["data_type"] == "e":
             cell["value"] = Unreadable(f"the cell {place} holds the error {cell['value']}")
         elif cell["value"] is None and cell["data_type"] != "str" and element.find(FORMULA_TAG) is not None:
@@ -43,7 +44,8 @@ class _Parser(WorkSheetParser):
 
 
 def _rows(sheet: Any) -> list[Cells]:
-    book, rows = sheet.parent, {}
+    book = sheet.parent
+    rows = {}
     with sheet._get_source() as source:
         parser = _Parser(source, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats)
         for number, cells in parser.parse():

@@ -27,7 +27,7 @@ def first_line(error: object) -> str:
 
 
 def check_unicode(text: str, subject: str) -> None:
-    """Half of an emoji in JSON, or a name in another encoding, gives text that neither a tokenizer nor a run takes."""
+    """Refuse text that no tokenizer or run can take, such as half of an emoji from a JSON file."""
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -72,7 +72,7 @@ def check_dtype(dtype: object) -> str | None:
 
 
 def check_load_options(name: str, options: Mapping[str, Any], others: tuple[str, ...] = ()) -> None:
-    """`others` are the keywords that the caller takes itself."""
+    """Refuse an option that loading would silently ignore. `others` are the caller's own keywords."""
     check_dtype(options.get("dtype"))
     for option in (option for option in options if option not in LOAD_OPTIONS):
         config = stated_config(name, options.get("revision"))  # from_pretrained can override its entries too

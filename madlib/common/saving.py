@@ -18,7 +18,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name only once it is whole and on the disk. After any failure, the old one stands."""
+    """Write a file atomically: it takes its name only when it is whole. After a failure, the old one stands."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")  # pandas skips names that start with a dot
     try:

@@ -6,5 +6,5 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel carries the repository's folder inside the package; a checkout has it beside."""
+    """The folder `notebooks` or `data`: inside the package in a wheel, and beside it in a checkout."""
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name

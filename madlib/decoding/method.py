@@ -45,6 +45,7 @@ class Method(ABC):
     - `name`: in answers, runs and tables. The default is the class's.
     - `gamma`: its strength, if it takes the `gamma` of `ask`, `record` and `score`.
     - `plausibility`: bars tokens that plain decoding finds less than this times as likely as its favourite.
+    - `distortion`: if it has this option and leaves it as None, a run gives it the run's own.
     - `model_types`: the families that it works on, by the `model_type` of their config. None is any.
     - `uses_weights`: False if the wording of the modality query cannot change its answers.
     - `benchmark_alphas`: of a built-in method, its `alpha` on the benchmarks where that is not the default.

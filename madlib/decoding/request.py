@@ -39,7 +39,8 @@ class Request:
         row: Mapping[str, Any] | None = None,
     ) -> None:
         self.adapter, self.tokenizer = adapter, adapter.tokenizer
-        self.question, self.choices = question, tuple(choices)
+        self.question = question
+        self.choices = tuple(choices)
         self.clip, self.given = clip, clip.given
         self.missing_modality = adapter.missing_modality
         self._history, self._query = history, query

@@ -100,7 +100,8 @@ def _cmm(folder: Path, clips: int, rng: Generator) -> Clips:
 
 def _avhbench(folder: Path, clips: int, rng: Generator) -> Clips:
     """On half of the clips the streams disagree, and a no question names the thing in the other stream."""
-    tasks, rows = dict(zip(("hear", "see", "match", "describe"), AVHBENCH_GROUPS, strict=True)), []
+    tasks = dict(zip(("hear", "see", "match", "describe"), AVHBENCH_GROUPS, strict=True))
+    rows = []
     for index in range(clips):
         scene = random_scene(rng, agreement=index % 2)
         questions = [make_question(scene, kind, rng, held_out=True) for kind in ("match", "describe")]
@@ -120,7 +121,8 @@ def _video_mme(folder: Path, clips: int, rng: Generator) -> Clips:
     """With modality questions of its own, because the demo model would not understand ours."""
     rows, modality = [], []
     for index in range(clips):
-        scene, name = random_scene(rng), f"-demo{index:03}"
+        scene = random_scene(rng)
+        name = f"-demo{index:03}"
         about = {"video_id": f"{index:03}", "duration": "short", "domain": "Demo", "sub_category": "Demo", "url": ""}
         for number, (task, text, options, answer) in enumerate(_choice_questions(scene, rng), 1):
             question = {"question_id": f"{index:03}-{number}", "task_type": task, "question": text}
@@ -137,7 +139,8 @@ def _worldsense(folder: Path, clips: int, rng: Generator) -> Clips:
     """Ordinary clips, whose streams agree as often as in training."""
     videos = {}
     for index in range(clips):
-        scene, name = random_scene(rng), f"demo{index:04}"
+        scene = random_scene(rng)
+        name = f"demo{index:04}"
         about = {"video_id": name, "video_duration": "2s", "domain": "Demo", "sub_category": "Demo"}
         videos[name] = {**about, "audio_class": ["Event"]} | {
             f"task{n}": {"task_domain": "Recognition", "task_type": task, "question": text}
@@ -152,7 +155,8 @@ def _table(folder: Path, clips: int, rng: Generator) -> Clips:
     """As a user would write one."""
     rows = []
     for index in range(clips):
-        scene, name = random_scene(rng, agreement=index % 2), f"clips/{index:02}.mp4"
+        scene = random_scene(rng, agreement=index % 2)
+        name = f"clips/{index:02}.mp4"
         for kind, group, thing in (("hear", "hearing", scene.seen), ("see", "seeing", scene.heard)):
             question = _ask(scene, kind, rng, str(thing))
             rows.append([name, question.text, question.answer, group])

@@ -6,7 +6,10 @@ from functools import cache
 from PIL import Image, ImageDraw
 
 RGB = tuple[int, int, int]
-INK, WHITE, BEAK, SKIN = (35, 30, 35), (250, 250, 250), (240, 110, 20), (245, 230, 200)
+INK = (35, 30, 35)
+WHITE = (250, 250, 250)
+BEAK = (240, 110, 20)
+SKIN = (245, 230, 200)
 SCALE = 6  # drawn large and shrunk, for smooth edges
 
 
@@ -14,7 +17,8 @@ class Pen:
     """Shapes take their coordinates as x, y, x, y, ... and are filled with the thing's colour unless told otherwise."""
 
     def __init__(self, image: Image.Image, colour: RGB) -> None:
-        self._draw, self._colour = ImageDraw.Draw(image), colour
+        self._draw = ImageDraw.Draw(image)
+        self._colour = colour
         self.shade = (colour[0] * 2 // 3, colour[1] * 2 // 3, colour[2] * 2 // 3)
 
     def oval(self, *box: float, fill: RGB | None = None) -> None:

@@ -61,7 +61,8 @@ def with_options(question: Question, rng: Generator, count: int = 4) -> Question
     """A question of CHOICE_KINDS as multiple choice, answered by letter."""
     right = question.answer.rstrip(".").split()[-1].lower()
     wrong = [name for name in (COLOURS if right in COLOURS else THINGS) if name != right]
-    options, place = [wrong[index] for index in rng.permutation(len(wrong))[: count - 1]], int(rng.integers(count))
+    options = [wrong[index] for index in rng.permutation(len(wrong))[: count - 1]]
+    place = int(rng.integers(count))
     options.insert(place, right)
     lines = "".join(f"\n{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
     return replace(question, text=question.text + lines, answer=LETTERS[place], instruction=LETTER_INSTRUCTION)
@@ -85,7 +86,8 @@ def _true_answer(scene: Scene, kind: str, thing: str, colour: str) -> bool | str
             return f"It is {scene.colour}."
         case "usual colour":
             return f"It is {THINGS[thing].usual_colour}."
-    needs, clauses = KINDS[kind][0], []
+    needs = KINDS[kind][0]
+    clauses = []
     if scene.seen and uses_video(needs):
         clauses.append(f"see {'an' if scene.colour == 'orange' else 'a'} {scene.colour} {scene.seen}")
     if scene.heard and uses_audio(needs):

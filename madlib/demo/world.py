@@ -86,11 +86,13 @@ class Scene:
         """The thing rocks gently. As clarity falls it blurs and fades into patchy fog."""
         assert self.seen
         assert self.colour
-        rng, murk = np.random.default_rng([self.seed, 0]), 1 - self.picture_clarity
+        rng = np.random.default_rng([self.seed, 0])
+        murk = 1 - self.picture_clarity
         figure = drawings.sprite(THINGS[self.seen].drawing, COLOURS[self.colour], 2 * int(rng.integers(66, 77)))
         centred = Image.new("RGBA", (SIDE, SIDE))
         centred.paste(figure, ((SIDE - figure.width) // 2,) * 2)
-        shift, phase = tuple(rng.uniform(-7, 7, 2)), rng.uniform(0, 2 * np.pi)
+        shift = tuple(rng.uniform(-7, 7, 2))
+        phase = rng.uniform(0, 2 * np.pi)
         patches = 205 + rng.normal(0, 6, 3) + murk * (rng.normal(0, 24, (9, 9, 1)) + rng.normal(0, 9, (9, 9, 3)))
         fog = Image.fromarray(patches.clip(0, 255).astype(np.uint8)).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
         opacity = FAINTEST + (1 - FAINTEST) * self.picture_clarity**2
@@ -102,8 +104,11 @@ class Scene:
     def sound(self) -> np.ndarray:
         """The thing's call, repeated. As clarity falls it sinks into a hiss."""
         assert self.heard
-        rng, thing, length = np.random.default_rng([self.seed, 1]), THINGS[self.heard], SOUND_SAMPLES
-        call, calls = thing.call(rng.uniform(0.88, 1.12), rng), np.zeros(length)
+        rng = np.random.default_rng([self.seed, 1])
+        thing = THINGS[self.heard]
+        length = SOUND_SAMPLES
+        call = thing.call(rng.uniform(0.88, 1.12), rng)
+        calls = np.zeros(length)
         for start in np.arange(rng.uniform(0.02, 0.3), SECONDS, thing.period * rng.uniform(0.9, 1.2)):
             part = calls[round(start * SAMPLE_RATE) :][: len(call)]
             part += call[: len(part)]

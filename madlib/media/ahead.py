@@ -32,7 +32,8 @@ class Decoder:
     """One decoding process. It is killed, and later replaced, if it gives nothing for `timeout` seconds."""
 
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._closed = timeout, False
+        self._timeout = timeout
+        self._closed = False
         self._process: subprocess.Popen[bytes] | None = None
 
     def open(self, source: ClipSource) -> FileClip:
@@ -114,7 +115,9 @@ def read_ahead(
     """Each job's outcome, in order. Only a few are started ahead of the one in hand, which bounds memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = max(min(cores // 2 // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MOST_DECODERS), 1)
-    decoders, idle, started = [Decoder(timeout) for _ in range(count)], SimpleQueue[Decoder](), deque[Future[Result]]()
+    decoders = [Decoder(timeout) for _ in range(count)]
+    idle = SimpleQueue[Decoder]()
+    started = deque[Future[Result]]()
     for decoder in decoders:
         idle.put(decoder)
 
@@ -143,7 +146,8 @@ def read_ahead(
 
 def serve() -> None:
     """The decoding process. Pickle carries messages between our own two processes only; nothing stored is read."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests = sys.stdin.buffer
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # or a library that prints would garble the replies
 
     def leave_with(parent: int) -> None:

@@ -49,7 +49,8 @@ class PyAVAudio:
         """The audio from `start` to `end`, or to its own end if that comes first. A late start or a gap is silence."""
         pieces: list[np.ndarray] = []
         for rate, blocks in groupby(_mono(self._decode(start, end)), key=lambda block: block[0]):
-            written, parts = round(sum(map(len, pieces)) * rate / wanted_rate), [np.zeros(0, np.float32)]
+            written = round(sum(map(len, pieces)) * rate / wanted_rate)
+            parts = [np.zeros(0, np.float32)]
             for _, time, block in blocks:
                 gap = round((time - start) * rate) - written
                 if written and gap < LONGEST_JITTER * rate:  # only what precedes the start is ever dropped
@@ -72,8 +73,10 @@ class PyAVAudio:
                 yield frame.rate, time, converted.to_ndarray().astype(np.float32) / full_scale
 
     def _frames(self, start: float, end: float | None) -> Iterator[tuple[float, av.AudioFrame]]:
-        """Each with its time from the clip's first moment."""
-        zero, time, is_timed = self.origin, 0.0, self.track.is_timed
+        """The decoded frames, each with its time from the clip's start."""
+        zero = self.origin
+        time = 0.0
+        is_timed = self.track.is_timed
         with open_container(self.path) as container:
             stream = container.streams[self.track.index]
             assert isinstance(stream, av.AudioStream)
@@ -98,13 +101,14 @@ class PyAVAudio:
 
 
 def _between_tags(path: Path, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
-    """What cannot be decoded is skipped at either end, and where it holds a tag. Anywhere else, audio was lost."""
+    """Decode mp3 or bare AAC. Junk at either end and tags are skipped; any other damage is refused."""
     has_begun = is_broken = is_tagged = False
     for packet in packets:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
-            frames, is_broken = [], True
+            frames = []
+            is_broken = True
         if not frames:
             is_tagged = is_tagged or TAG.search(bytes(packet)) is not None
             continue

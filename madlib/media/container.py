@@ -67,7 +67,8 @@ def list_contents(path: Path) -> Contents:
     with open_container(path) as container:
         if container.format.name == "tty":  # FFmpeg would render a text file as a video
             raise InputError(f"{path} is text, not a media file.")
-        tracks, indexed = _list_packets(container), container.format.name.split(",")[0] in INDEXED_FORMATS
+        tracks = _list_packets(container)
+        indexed = container.format.name.split(",")[0] in INDEXED_FORMATS
         _check_not_truncated(path, container, tracks, indexed)
         videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
         video, audio = (_played(path, streams, tracks) for streams in (videos, container.streams.audio))
@@ -91,7 +92,7 @@ def list_contents(path: Path) -> Contents:
 
 
 def _played(path: Path, streams: Sequence[Stream], tracks: dict[int, Track]) -> Track | None:
-    """The one that a player takes: the first that it can decode, of those marked as the default if there are any."""
+    """The stream that a player would take: the first decodable one, preferring those marked as the default."""
     if not (filled := [stream for stream in streams if stream.index in tracks]):
         return None
     stream = min(filled, key=lambda each: (each.cctx is None, not each.disposition & Disposition.default))
@@ -101,7 +102,7 @@ def _played(path: Path, streams: Sequence[Stream], tracks: dict[int, Track]) -> 
     if len(filled) > 1:
         tags = [tag for name in ("language", "title") if (tag := stream.metadata.get(name, "und")) != "und"]
         place = f"{stream.type} track {filled.index(stream) + 1} of {len(filled)}"
-        track.note = f"only {place}" + f" ({', '.join(tags)[:80]})" * bool(tags)
+        track.note = f"only {place} ({', '.join(tags)[:80]})" if tags else f"only {place}"
     return track
 
 
@@ -116,7 +117,7 @@ def _clock_jumps(container: InputContainer, played: list[Track]) -> bool:
 def _goes_on_in_other_streams(
     path: Path, container: InputContainer, tracks: dict[int, Track], played: list[Track]
 ) -> bool:
-    """In MPEG-TS, FFmpeg looks for streams only where it begins to read, so the rest of the file is opened anew."""
+    """Whether an MPEG-TS file continues in new streams. FFmpeg finds those only if the rest is opened anew."""
     if container.format.name != "mpegts":
         return False
     last_byte = max(track.last_byte for track in played)
@@ -139,12 +140,13 @@ def _check_not_truncated(path: Path, container: InputContainer, tracks: dict[int
 
 
 def _stated_size(path: Path, container: InputContainer) -> int:
-    """For formats whose stated length FFmpeg cuts down to what it finds, or may have guessed; otherwise 0."""
+    """The size in bytes that an mp3 or RIFF header states, which FFmpeg does not check. Otherwise 0."""
     if container.format.name == "mp3":
         stream = container.streams.audio[0]
         return round((stream.cctx.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base)
     with path.open("rb") as file:
-        kind, size = file.read(4), int.from_bytes(file.read(4), "little")
+        kind = file.read(4)
+        size = int.from_bytes(file.read(4), "little")
     return size if kind == b"RIFF" and size < UNKNOWN_RIFF_SIZE else 0
 
 
@@ -154,7 +156,9 @@ def _list_packets(container: InputContainer) -> dict[int, Track]:
     for packet in container.demux():
         if not packet.size:
             continue
-        index, stamp, tick = packet.stream_index, packet.pts or 0, float(packet.time_base or 0)
+        index = packet.stream_index
+        stamp = packet.pts or 0
+        tick = float(packet.time_base or 0)
         track = tracks.get(index) or tracks.setdefault(index, Track(index, first_byte=packet.pos or 0))
         track.last_byte = packet.pos or track.last_byte
         if packet.is_keyframe:
@@ -165,6 +169,7 @@ def _list_packets(container: InputContainer) -> dict[int, Track]:
             track.end = max(track.end, (stamp + (packet.duration or 0)) * tick)
             if packet.dts is not None:
                 time = packet.dts * tick
-                step, latest[index] = time - latest.get(index, time), time
+                step = time - latest.get(index, time)
+                latest[index] = time
                 track.step_back, track.leap = max(track.step_back, -step), max(track.leap, step)
     return {index: track for index, track in tracks.items() if track.stamps}

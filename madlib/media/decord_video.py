@@ -14,7 +14,9 @@ class DecordVideo:
     def __init__(self, path: Path, origin: float) -> None:
         self._path, self.origin = path, origin
         with self._reader() as reader:
-            self._count, self.rate, self.size = len(reader), reader.get_avg_fps(), reader[0].shape[:2]
+            self._count = len(reader)
+            self.rate = reader.get_avg_fps()
+            self.size = reader[0].shape[:2]
         self.duration = self._count / self.rate
 
     def frames(self, times: Sequence[float]) -> Iterator[np.ndarray]:

@@ -11,7 +11,7 @@ HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
 
 
 class _ToneMapper(threading.local):
-    """Kept from clip to clip, because its colour table takes a second to build."""
+    """Maps HDR to SDR. It is kept from clip to clip, because its colour table takes a second to build."""
 
     def __init__(self) -> None:
         self.reformatter = VideoReformatter()

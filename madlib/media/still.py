@@ -61,7 +61,7 @@ def _open(path: Path) -> Image.Image | None:
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip 16-bit grey to white, and round floating-point grey to black."""
+    """Convert to 8 bits. Pillow would clip 16-bit grey to white, and round floating-point grey to black."""
     if image.mode.startswith("I;16"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("F", "I"):

@@ -58,10 +58,12 @@ class PyAVVideo:
         self.size = self._stored_size[::-1] if self._transposed else self._stored_size
 
     def _read_rate(self, stated_rate: float, stated_end: float) -> None:
-        count, last = len(self._times), float(self._times[-1])
+        count = len(self._times)
+        last = float(self._times[-1])
         for rate in (stated_rate, (count - 1) / last if last else stated_rate):
             if np.abs(self._times * rate - np.arange(count)).max() < 0.5:
-                self.rate, self.duration = rate, count / rate
+                self.rate = rate
+                self.duration = count / rate
                 self._times = np.arange(count) / rate  # without the container's rounding
                 return
         # A varying rate is sampled as a steady video at its fastest rate would be, with held frames repeated.
@@ -86,7 +88,9 @@ class PyAVVideo:
     def _seek_frames(
         self, container: InputContainer, stream: av.VideoStream, indices: list[int]
     ) -> Iterator[av.VideoFrame]:
-        decoded, frame, reached = _decode(container, stream), None, self._stamps[0]
+        decoded = _decode(container, stream)
+        frame = None
+        reached = self._stamps[0]
         for index in indices:
             stamp = self._stamps[index]
             key_index = bisect_right(self._key_stamps, stamp) - 1
@@ -111,10 +115,12 @@ class PyAVVideo:
     def _count_frames(
         self, container: InputContainer, stream: av.VideoStream, indices: list[int]
     ) -> Iterator[av.VideoFrame]:
-        decoded, reached = _decode(container, stream), -1
+        decoded = _decode(container, stream)
+        reached = -1
         for index in indices:
             if index > reached:
-                frame, reached = next(islice(decoded, index - reached - 1, None), None) or self._fail(index), index
+                frame = next(islice(decoded, index - reached - 1, None), None) or self._fail(index)
+                reached = index
             yield frame
 
     def _fail(self, index: int) -> av.VideoFrame:

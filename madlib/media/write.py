@@ -44,7 +44,8 @@ def write_video(
             container.mux(video.encode())
         if isinstance(audio, av.AudioStream) and samples is not None:
             block = av.AudioFrame.from_ndarray(_as_16_bits(samples)[None], "s16", "mono")
-            block.rate, block.pts = SAMPLE_RATE, 0
+            block.rate = SAMPLE_RATE
+            block.pts = 0
             container.mux([*audio.encode(block), *audio.encode()])
 
 

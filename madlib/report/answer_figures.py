@@ -32,7 +32,9 @@ LINE_CHARACTERS, MONOSPACE_WIDTH = 100, 0.602  # a character's width over its si
 def plot_given(model: "Model", clip: Clip, answer: Answer) -> Figure:
     """Some of the frames that the model was given, and the audio as a spectrogram."""
     times = evenly(answer.given.frame_times, SHOWN_FRAMES)
-    widths = [1.0] * len(times) + [2.0] * bool(answer.given.audio_seconds)
+    widths = [1.0] * len(times)
+    if answer.given.audio_seconds:
+        widths.append(2.0)
     figure, [axes] = plt.subplots(1, len(widths), figsize=(TWO_COLUMNS, 1.75), width_ratios=widths, squeeze=False)
     for ax, time, frame in zip(axes, times, clip.frames(times) if times else (), strict=False):
         ax.imshow(frame)
@@ -84,10 +86,12 @@ def plot_branches(model: "Model", answer: Answer, step: int = 0) -> Figure:
 @paper_style()
 def plot_tokens(model: "Model", answers: Mapping[str, Answer]) -> Figure:
     """Each answer, token by token. Where it departs from plain decoding, the token that lost is shown above it."""
-    cells, row = list[tuple[int, int, str, str | None, bool]](), 0
+    cells = list[tuple[int, int, str, str | None, bool]]()
+    row = 0
     for question, answer in answers.items():
         cells.append((row, 0, textwrap.shorten(one_line(question), LINE_CHARACTERS), None, True))
-        row, column = row + 2, 0
+        row = row + 2
+        column = 0
         for step in answer.steps:
             text, plain = (one_line(choice.text) for choice in (step.chosen, step.branches["av"]))
             departs = step.chosen.token != step.branches["av"].token
@@ -95,7 +99,8 @@ def plot_tokens(model: "Model", answers: Mapping[str, Answer]) -> Figure:
                 break
             width = max(len(text), len(plain) * departs)
             if column + width > LINE_CHARACTERS:
-                row, column = row + 2, 0
+                row = row + 2
+                column = 0
             cells.append((row, column, text, plain if departs else None, False))
             column += width
         row += 2

@@ -59,7 +59,7 @@ def wording_scores(model: str, modality: Run | None, runs: Runs, gamma: float) -
         table.std().to_frame().T.assign(source=MEASURED, model=model, wording="standard deviation"),
         spreads.to_frame().T.assign(source=PUBLISHED, model="not stated", wording="standard deviation"),
     ]
-    whole = pd.concat(rows[:2] * bool(columns) + rows[2:], ignore_index=True)
+    whole = pd.concat(rows if columns else rows[-1:], ignore_index=True)
     return whole[["source", "model", "wording", *whole.columns.drop(["source", "model", "wording"])]]
 
 

@@ -15,7 +15,7 @@ from madlib.runs.store import Store
 
 
 def project_path(name: str, start: Path) -> Path:
-    """Paths start from the project: `start`, or the folder above if that is called notebooks."""
+    """Resolve a path from the project's folder: `start`, or its parent if `start` is called notebooks."""
     return (start.parent if start.name == "notebooks" else start) / Path(name).expanduser()
 
 

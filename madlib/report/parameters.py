@@ -18,7 +18,7 @@ BASELINES = tuple(name for name, method in METHODS.items() if not method.replaya
 
 @dataclass(frozen=True)
 class StudyOptions:
-    """One left as None is that of the earlier runs, or else the default."""
+    """The parameters that every notebook has. One left as None is taken from the earlier runs, if any."""
 
     model_name: str = DEMO
     data_folder: str = ""
@@ -59,6 +59,6 @@ def asked_baselines(parameters: Mapping[str, Any]) -> list[str]:
 
 
 def benchmark_needs(benchmarks: Sequence[str], gamma: float, baselines: Sequence[str]) -> list[Need]:
-    """The study of self-assessment, which has `modality`, compares all the wordings of the query."""
+    """What a notebook needs of each benchmark. One that has `modality` compares all the query's wordings."""
     queries = len(QUERIES) if "modality" in benchmarks else 1
     return [Need(name, queries, (gamma,), ("base", "mad", *baselines)) for name in benchmarks]

@@ -63,8 +63,9 @@ class Recorder:
         return run
 
     def recording(self, need: Need, retry: Retry) -> Recording | None:
-        """None if the benchmark or its media is not on this machine."""
-        data, out = self.folders.data(need), self.folders.run(need)
+        """The recording that fills this need. None if the benchmark or its media is not on this machine."""
+        data = self.folders.data(need)
+        out = self.folders.run(need)
         if not data.exists():
             return None
         earlier = self._earlier_settings(need)
@@ -100,7 +101,8 @@ class Recorder:
             return None
 
     def load_options(self, need: Need | None = None) -> dict[str, Any]:
-        options, earlier = self.options, self._earlier_settings(need)
+        options = self.options
+        earlier = self._earlier_settings(need)
         # The hub's main branch may have moved on since the run was begun.
         is_from_hub = earlier.get("model") == self.model_name != DEMO and not Path(self.model_name).is_dir()
         chosen = {
@@ -112,7 +114,7 @@ class Recorder:
         return {name: value for name, value in chosen.items() if value}
 
     def load(self, need: Need | None = None) -> "Model":
-        """One model serves every run, unless they were begun in different dtypes."""
+        """Load the model, or reuse it. It is loaded again only for a run that was begun in another dtype."""
         from madlib.model import load
 
         wanted = self.load_options(need)
@@ -123,7 +125,7 @@ class Recorder:
         return self.model
 
     def release(self) -> None:
-        """So that one notebook does not keep the GPU from the next."""
+        """Free the model, so that one notebook does not keep the GPU from the next."""
         if self.model:
             from madlib.adapters.devices import free_unused_memory
 
@@ -141,7 +143,7 @@ class Recorder:
                 raise
 
     def _earlier_settings(self, need: Need | None) -> Settings:
-        """The run's own or, so that a table's columns agree, what a new run shares with the model's other runs."""
+        """The run's settings. A new run takes the model, dtype and distortion of the model's other runs."""
         if need and (store := Store(self.folders.run(need))).exists:
             return store.settings()
         others = next((store.settings() for store in self.folders.earlier_runs()), {})
@@ -155,5 +157,5 @@ class Recorder:
 
 
 def _worth_retrying(failure: Row) -> bool:
-    """Not a broken clip, or every notebook would load the model to fail on it again."""
+    """Whether a notebook retries a failure. A broken clip would only load the model to fail again."""
     return not failure["bad_input"] and ALREADY_RETRIED not in os.environ

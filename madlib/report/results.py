@@ -18,7 +18,8 @@ from madlib.report.tables import ABSENT, PAPER_MODELS, Table, fixed, plain_table
 from madlib.runs.run import Run, Source
 
 MEASURED, PUBLISHED = "measured", "published"
-ROW, CELL = ["source", "model", "method"], ["benchmark", "group"]  # `benchmark` is a format; `dataset` says whose data
+ROW = ["source", "model", "method"]
+CELL = ["benchmark", "group"]  # `benchmark` is a format; `dataset` says whose data
 SIGNIFICANCE = 0.05
 
 Runs = Mapping[str, Run]
@@ -30,7 +31,7 @@ def published(name: str) -> pd.DataFrame:
 
 
 def published_scores(benchmarks: Sequence[str], methods: Sequence[str], model: str | None = None) -> pd.DataFrame:
-    """`model` is the paper's name for one of its models, or its hub id. The default is both."""
+    """The paper's accuracies. `model` is its name for one of its two models, or that model's hub id."""
     titles = {
         name: find_benchmark(name).title for name in ([benchmarks] if isinstance(benchmarks, str) else benchmarks)
     }
@@ -48,7 +49,7 @@ def published_scores(benchmarks: Sequence[str], methods: Sequence[str], model: s
 def measured_scores(
     model: str, runs: Runs, methods: Sequence[MethodLike] | Mapping[str, Source], gamma: float = GAMMA
 ) -> pd.DataFrame:
-    """Of those methods that each run can give. A mapping gives them names of your own."""
+    """Score each method on each run that has it, as one long table. A dict gives them names of your own."""
     scores = [
         labelled(run.score(rule, gamma), model, name, benchmark, run.benchmark.title)
         for name, rule in named_methods(methods).items()
@@ -70,7 +71,7 @@ def joined(*scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_datasets(scores: pd.DataFrame) -> pd.DataFrame:
-    """A row that names no dataset gets that of its source's other rows, or else its benchmark's title."""
+    """Fill in the `dataset` column: from other rows of the same source, or else with the benchmark's title."""
     keys = scores.reindex(columns=["source", "benchmark", "dataset"]).astype(object).fillna({"source": MEASURED})
     stated = keys.dropna().groupby(["source", "benchmark"])["dataset"].first().to_dict()
     titles = [
@@ -83,11 +84,13 @@ def with_datasets(scores: pd.DataFrame) -> pd.DataFrame:
 def accuracy_table(scores: pd.DataFrame, caption: str = "") -> Table:
     """A row for each model and method, as in the paper's Table 1. Overall figures carry their interval and n."""
     shown = with_datasets(scores[scores["group"] != "pooled"])
-    columns, rows = cell_order(shown), []
+    columns = cell_order(shown)
+    rows = []
     for _, of_model in shown.groupby(ROW[:2], sort=False):
         for (source, model, method), of_method in of_model.groupby(ROW, sort=False):
             cells = {(row.benchmark, row.group): _accuracy_cell(row) for row in of_method.itertuples()}
-            overall, counts = of_method[of_method["group"] == "overall"], [ABSENT, ABSENT]
+            overall = of_method[of_method["group"] == "overall"]
+            counts = [ABSENT, ABSENT]
             if source == MEASURED:
                 sizes = overall.set_index("benchmark")["n"].reindex(shown["benchmark"].unique())
                 lost = f"{overall['failed'].sum():.0f} / {overall['unparsed'].sum():.0f}"
@@ -102,7 +105,7 @@ def accuracy_table(scores: pd.DataFrame, caption: str = "") -> Table:
 
 
 def cell_order(scores: pd.DataFrame) -> list[tuple[str, str]]:
-    """Benchmarks as they come, each with "overall" last."""
+    """The (benchmark, group) columns of a table, in their order of appearance and with "overall" last."""
     cells = list(dict.fromkeys(zip(scores["benchmark"], scores["group"], strict=True)))
     benchmarks = list(dict.fromkeys(scores["benchmark"]))
     return sorted(cells, key=lambda cell: (benchmarks.index(cell[0]), cell[1] == "overall"))
@@ -156,7 +159,7 @@ def verdicts(table: pd.DataFrame) -> str:
 
 
 def against_paper(scores: pd.DataFrame, paper_model: str | None) -> Table | None:
-    """Cell by cell, for a model and experiments of the paper's. Otherwise there is nothing to compare."""
+    """Measured against published scores, cell by cell. None unless these are the paper's experiments."""
     ours = scores[(scores["source"] == MEASURED) & (scores["model"].map(published_name) == paper_model)]
     theirs = published("accuracy").query("model == @paper_model")[["method", *CELL, "accuracy"]]
     if paper_model is None or (both := ours.merge(theirs.rename(columns={"accuracy": PUBLISHED}))).empty:
@@ -193,7 +196,7 @@ def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
 
 
 def _can_score(run: Run, name: str, method: Source, gamma: float) -> bool:
-    """If not, it says why, unless the method is a baseline that is recorded only on request."""
+    """Whether the run has this method. If not, say so, unless it is a baseline that nobody asked to record."""
     if run.has(method, gamma):
         return True
     if run.scored.any() and not (isinstance(method, str) and method in BASELINES):
@@ -207,7 +210,7 @@ def _can_score(run: Run, name: str, method: Source, gamma: float) -> bool:
 
 
 def _column_title(scores: pd.DataFrame) -> str:
-    """Measured rows may be of the demo world's set, and published ones of the real benchmark."""
+    """A benchmark's heading. It names both datasets if the demo world's rows stand beside the paper's."""
     sources = scores.groupby("dataset", sort=False)["source"].first()
     return ", ".join(f"{dataset} ({source})" if len(sources) > 1 else dataset for dataset, source in sources.items())
 

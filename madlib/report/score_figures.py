@@ -37,7 +37,9 @@ def plot_accuracies(scores: pd.DataFrame) -> Figure:
     The demo world's sets are not the benchmarks, so they get a row of panels to themselves.
     """
     scores = with_datasets(scores[scores["group"] != "pooled"])
-    cells, methods, series = cell_order(scores), list(dict.fromkeys(scores["method"])), _series(scores)
+    cells = cell_order(scores)
+    methods = list(dict.fromkeys(scores["method"]))
+    series = _series(scores)
     markers = {source: cycle(MEASURED_MARKERS if source == MEASURED else PUBLISHED_MARKERS) for source, _ in series}
     styles = {(source, model): _series_style(source, next(markers[source])) for source, model in series}
     is_real = scores["dataset"].isin([benchmark.title for benchmark in BENCHMARKS.values()])
@@ -64,7 +66,8 @@ def plot_accuracies(scores: pd.DataFrame) -> Figure:
 
 def _draw_accuracies(ax: Axes, rows: pd.DataFrame, methods: list[str], styles: dict[tuple[str, str], Any]) -> None:
     for row in rows.itertuples():
-        series, colour = (row.source, row.model), method_colour(row.method)
+        series = (row.source, row.model)
+        colour = method_colour(row.method)
         place = methods.index(row.method) + (list(styles).index(series) - (len(styles) - 1) / 2) * 0.72 / len(styles)
         if row.source == MEASURED:
             ax.hlines(place, row.low, row.high, colour, lw=1.1)
@@ -81,7 +84,8 @@ def _draw_accuracies(ax: Axes, rows: pd.DataFrame, methods: list[str], styles: d
 @paper_style()
 def plot_gamma_curves(curves: pd.DataFrame, plain: pd.DataFrame) -> Figure:
     """`curves` are what `Run.sweep` gives, with a benchmark column, and `plain` the scores of plain decoding."""
-    cells, plain = cell_order(curves[curves["group"] != "pooled"]), with_datasets(plain)
+    cells = cell_order(curves[curves["group"] != "pooled"])
+    plain = with_datasets(plain)
     figure, [axes] = plt.subplots(1, len(cells), figsize=(TWO_COLUMNS, 2.1), sharex=True, sharey=True, squeeze=False)
     for ax, (benchmark, group) in zip(axes, cells, strict=True):
         curve, base = (
@@ -100,10 +104,13 @@ def plot_gamma_curve(curves: pd.DataFrame, plain_accuracy: float, ax: Axes | Non
     """A curve for each method."""
     if curves.duplicated(["method", "gamma"]).any():
         raise InputError("A method has several scores at one gamma. Give each curve a name of its own as its method.")
-    ax, own_colours = ax or plt.gca(), cycle(OWN_COLOURS)
+    ax = ax or plt.gca()
+    own_colours = cycle(OWN_COLOURS)
     for number, (method, rows) in enumerate(curves.groupby("method", sort=False)):
-        curve, colour = rows.sort_values("gamma"), METHOD_COLOURS.get(method) or next(own_colours)
-        grid, unlisted = curve[curve["gamma"].isin(PAPER_GAMMAS)], "_" * bool(number)  # the legend explains them once
+        curve = rows.sort_values("gamma")
+        colour = METHOD_COLOURS.get(method) or next(own_colours)
+        grid = curve[curve["gamma"].isin(PAPER_GAMMAS)]
+        unlisted = "_" if number else ""  # so that the legend explains the band and the grid only once
         # A zero-width space, for the legend leaves out a label that begins with an underscore.
         label = re.sub("^_", "\N{ZERO WIDTH SPACE}_", one_line(method))
         ax.plot(curve["gamma"], curve["accuracy"], color=colour, lw=1, label=label)

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 
 
 class Study:
-    """`data_folder` holds a folder for each benchmark, or is "demo" for the demo world's. Left empty, it is "demo" for
-    the demo model and "data" for any other. Paths start from the project: the folder above, in one named notebooks.
+    """One model, its runs, and the folder for its figures. Paths start from the folder above `notebooks`.
 
-    `baselines` are recorded beside the replayed methods, and `options` are the rest of StudyOptions.
+    - `data_folder`: holds a folder for each benchmark. `"demo"` is the demo world, and the default for the demo model.
+    - `baselines`: the methods to record beside those that are replayed.
+    - `options`: the notebooks' other parameters, such as `limit` and `dtype`.
     """
 
     def __init__(
@@ -47,12 +48,14 @@ class Study:
         self._folders = self._recorder.folders
         self.name = Path(self._folders.model_name).name
         self.in_demo_world = self._folders.in_demo_world
-        self._figures, self._gamma, self._baselines = self.path(figures), gamma, baselines
+        self._figures = self.path(figures)
+        self._gamma = gamma
+        self._baselines = baselines
         self._runs: dict[Path, Run] = {}  # every one handed out, of any model
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> "Study":
-        """From a notebook's `globals()`, which hold its parameters."""
+        """The study of a notebook, from its `globals()`."""
         options = asdict(StudyOptions.among(parameters))
         options |= {name: parameters[name] for name in ("figures", "gamma") if name in parameters}
         return cls(**options, baselines=asked_baselines(parameters))
@@ -117,7 +120,8 @@ class Study:
                 run = self._recorder.opened(described.parent, name) if described.parent != ours.folder else None
                 if not run:
                     continue
-                model, theirs = described.parents[1].name, _labelled_questions(run)
+                model = described.parents[1].name
+                theirs = _labelled_questions(run)
                 if theirs == wanted and not run.unrecorded:
                     run.benchmark = ours.benchmark  # an older run does not say whether it is of the demo world
                     found.setdefault(model, {})[name] = self._runs[run.folder] = run
@@ -147,7 +151,8 @@ class Study:
         return [model.describe() | {"distortion": options.distortion, "window": options.window}] if model else []
 
     def _recorded(self, needs: list[Need]) -> dict[str, Run]:
-        recorder, had_model = self._recorder, self._recorder.model is not None
+        recorder = self._recorder
+        had_model = self._recorder.model is not None
         try:
             runs = {need.benchmark: recorder.finished_run(need) for need in needs}
         finally:

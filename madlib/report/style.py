@@ -55,7 +55,7 @@ WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}
 
 
 def method_colour(method: str) -> str:
-    """The same in every figure. A user's own rule is black."""
+    """A method's colour in every figure. A user's own rule is black."""
     return METHOD_COLOURS.get(method, "black")
 
 

@@ -30,11 +30,11 @@ def published_name(model_name: str) -> str | None:
 
 
 def fixed(value: float, places: int = 1, signed: bool = False) -> str:
-    """Half rounds up, as in the paper: 82.25 is 82.3."""
+    """A number to so many places. Half rounds up, as in the paper: 82.25 is 82.3."""
     if pd.isna(value):
         return ABSENT
     rounded = Decimal(f"{value:.9f}").quantize(Decimal(10) ** -places, ROUND_HALF_UP) + 0  # adding 0 drops a minus zero
-    return f"{rounded:{'+' * signed}f}".replace("-", "\N{MINUS SIGN}")
+    return format(rounded, "+f" if signed else "f").replace("-", "\N{MINUS SIGN}")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Table:
         return credited
 
     def to_latex(self, label: str) -> str:
-        """Needs the booktabs and adjustbox packages."""
+        """The table as LaTeX, which needs the booktabs and adjustbox packages."""
         columns = self.cells.columns
         styler = self.cells.style.hide(axis="index").format(latex_text).format_index(latex_text, axis="columns")
         alignment = "l" * self.label_columns + "r" * (len(columns) - self.label_columns)

@@ -22,21 +22,22 @@ def digest(*parts: object) -> str:
 
 
 def question_key(question: Mapping[str, Any]) -> str:
-    """What the model is asked. Not the id or the label, so renumbering rows or correcting an answer costs nothing."""
+    """A digest of what the model is asked. It leaves out the id and the label, so editing those costs nothing."""
     return digest(question["clip"], question["prompt"], question["max_tokens"])
 
 
 class FileDigests:
-    """Remembered in a file by size and time of change, so that resuming does not read the benchmark again."""
+    """SHA-256 of files, cached by size and time of change so that resuming does not read them again."""
 
     def __init__(self, memory: Path) -> None:
-        self._memory, self._known = memory, dict[str, str]()
+        self._memory = memory
+        self._known = dict[str, str]()
         with suppress(FileNotFoundError, AttributeError, ValueError, RecursionError):  # it is only a cache
             stored = json.loads(memory.read_bytes())
             self._known = {stamp: value for stamp, value in stored.items() if re.fullmatch("[0-9a-f]{64}", str(value))}
 
     def of_files(self, paths: Iterable[Path]) -> dict[Path, str]:
-        """Without those that cannot be read."""
+        """The digest of each file that can be read."""
         stamps = {path: _stamp(path) for path in paths}
         if new := {path: stamp for path, stamp in stamps.items() if stamp not in self._known}:
             with ThreadPoolExecutor(4) as pool:

@@ -33,7 +33,7 @@ def failure(model: Model, question: Row, error: Exception) -> Row:
 
 
 def _check_readable(question: Row) -> None:
-    """These files could be read when the run began. If they no longer can, it is the disk that has failed."""
+    """Raise OSError if the question's files can no longer be read, which means that the disk has failed."""
     for name in filter(None, (question["video_file"], question["audio_file"])):
         with Path(name).open("rb") as file:
             while file.read(READ_BYTES):

@@ -15,7 +15,7 @@ CHUNK = 4096
 
 def candidate_tokens(logits: np.ndarray) -> np.ndarray:
     """[branch, vocab] gives ascending token ids."""
-    # Identical branches, as of a clip without sound, would make the hull flat.
+    # Identical branches, as of a clip without audio, would make the hull flat.
     distinct = np.array([row for i, row in enumerate(logits) if not (logits[:i] == row).all(axis=1).any()], np.float64)
     margin = ROUNDING * np.abs(distinct).max()
     centred = distinct - distinct.mean(axis=1, keepdims=True)

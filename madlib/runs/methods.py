@@ -24,10 +24,12 @@ class RunMethod:
         self.name, self.gamma = self.method.name, self.method.gamma
         self.version = version(method) if isinstance(method, Method) else None
 
+        if getattr(self.method, "distortion", "") is None:
+            self.method = self.method.with_options(distortion=settings["distortion"])
+
         self.replayed: LinearMethod | None = None  # the method, if its one-token answers come from the stored logits
         self.rule: LinearMethod | None = None  # the method, if it is a function of the user's
-        if isinstance(self.method, LinearMethod):
-            self.method = linear = self.method.with_options(distortion=self.method.distortion or settings["distortion"])
+        if isinstance(linear := self.method, LinearMethod):
             if linear.replayable and linear.distortion == settings["distortion"] and not settings["sampling"]:
                 self.replayed = linear
             if not isinstance(method, str | Method):

@@ -43,7 +43,7 @@ def keys_by_id_and_clip(questions: pa.Table) -> Keys:
 
 
 def upgraded_records(kind: str, table: pa.Table, keys: Keys) -> pa.Table:
-    """A record whose question is gone is kept, under a key that no question has: what was asked is unknown."""
+    """Format 1's records in the present schema. One whose question is gone gets a key that no question has."""
     found = [keys.get(pair, f"unknown {pair}") for pair in _ids_and_clips(table)]
     columns = {
         field.name: pa.nulls(len(table), field.type) if field.name in NEW_COLUMNS else table[field.name]
@@ -53,7 +53,7 @@ def upgraded_records(kind: str, table: pa.Table, keys: Keys) -> pa.Table:
 
 
 def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
-    """Format 1 kept a whole run in one file, so its row groups whose page checksums hold are worth saving."""
+    """The row groups of a damaged format 1 file whose checksums hold. Such a file held a whole run."""
     groups = 0
     with suppress(Damaged), open_parquet(damaged) as file:
         groups = file.num_row_groups
@@ -63,7 +63,7 @@ def intact_records(kind: str, damaged: Path, keys: Keys) -> Iterator[pa.Table]:
 
 
 def _form(max_tokens: int, choices: pa.ListScalar) -> Form:
-    """Format 1 had no column for it."""
+    """Infer a question's form, for which format 1 had no column."""
     if max_tokens == PHRASE_TOKENS:
         return Form.SHORT_ANSWER
     if not len(choices):

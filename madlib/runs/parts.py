@@ -53,7 +53,7 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 
 def write_part(folder: Path, table: pa.Table) -> None:
-    """Named by the time and a checksum of the whole file: Parquet's own leave out the page headers and the footer."""
+    """Write a new part, named by the time and a checksum. Parquet's own checksums miss headers and the footer."""
     contents = parquet_bytes(table)
     with replacing(folder / f"{time.time_ns()}-{_checksum(contents)}.parquet") as file:
         file.write(contents)

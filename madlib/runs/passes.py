@@ -140,8 +140,10 @@ class Passes:
         return {"logits": logits, "answers": answers}
 
     def _request(self, clip: PreparedClip, question: Row) -> Request:
-        history, query = self._options.prompt.history, self._settings["queries"][0]
-        choices, row = evidence_choices(question), evidence_row(question)
+        history = self._options.prompt.history
+        query = self._settings["queries"][0]
+        choices = evidence_choices(question)
+        row = evidence_row(question)
         request = Request(self._adapter, clip, question["prompt"], history, query, choices, row)
         request.missing_modality = self._settings["missing_modality"]  # a run that 0.2 began keeps all three weights
         return request
@@ -164,7 +166,7 @@ class Passes:
         }
 
     def _assessed(self, request: Request, branch: str) -> list[list[float]]:
-        """The first wording has a forward to itself, as in `ask`, so that both round alike."""
+        """The modality logits for each query. The first has a forward to itself, so that it rounds as in `ask`."""
         first, *others = self._settings["queries"]
         return request.modality_logits(branch, [first]) + (request.modality_logits(branch, others) if others else [])
 

@@ -77,7 +77,7 @@ def listed_questions(store: Store, found: QuestionSet, rows: list[Row], chosen: 
 def pending_tasks(
     store: Store, questions: list[Row], queries: int, methods: Sequence[RunMethod], retry: Retry
 ) -> list[Task]:
-    """One for each question that lacks logits for so many queries, or lacks a generated answer."""
+    """A task for each question that lacks logits for so many queries, or lacks a generated answer."""
     logits = {record["key"]: record for record in store.records("logits", summary=True).to_pylist()}
     answers = {answer_key(record): record for record in store.records("answers", summary=True).to_pylist()}
     answer_keys = [_answer_keys(store, questions, method) for method in methods]

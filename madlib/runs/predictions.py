@@ -27,7 +27,8 @@ class Predictions:
         keys = rows[0] if rows and isinstance(rows[0], dict) else {}
         if (name := next((name for name, key in REPLY_KEYS.items() if key in keys), None)) is None:
             raise InputError(f"{path} is not a file of predictions: its rows have neither `pred` nor `prediction`.")
-        self.benchmark, judged = BENCHMARKS[name], []
+        self.benchmark = BENCHMARKS[name]
+        judged = []
         assert self.benchmark.question
         for index, row in enumerate(rows):
             with at_row(path, index + 1):
@@ -48,7 +49,7 @@ class Predictions:
 
 
 def export(path: Path, benchmark: str, replies: pd.DataFrame, fields: list[dict[str, Any]]) -> None:
-    """`replies` is what Run.predict gives, and `fields` are its questions' rows in the benchmark's own file."""
+    """Write what `Run.predict` gives. `fields` are its questions' rows in the benchmark's own file."""
     suffix = path.suffix.lower()
     if suffix not in (".json", ".jsonl", ".csv", ".xlsx"):
         raise InputError(f"{path} must end in .json, .jsonl, .csv or .xlsx.")
@@ -82,7 +83,8 @@ def _json_rows(benchmark: str, replies: pd.DataFrame, fields: list[dict[str, Any
 def _workbook(table: pd.DataFrame) -> bytes:
     from openpyxl import Workbook
 
-    book, contents = Workbook(), io.BytesIO()
+    book = Workbook()
+    contents = io.BytesIO()
     values = table.astype(object).where(table.notna(), None).to_numpy().tolist()
     for row, items in enumerate([list(table.columns), *values], 1):
         for column, item in enumerate(items, 1):

@@ -124,9 +124,10 @@ class Recording:
             return Plan(rows, chosen, pending_tasks(self.store, chosen, queries, methods, self._retry))
 
     def complete(self, load: "Callable[[], Model] | None" = None) -> None:
-        """`load`, if given, stands in for loading the named model, so that several recordings can share one."""
+        """Record what the run lacks. `load` replaces loading the named model, so that recordings can share one."""
         with self._writing(), ExitStack() as stack:
-            plan, model = self.plan(), self._model
+            plan = self.plan()
+            model = self._model
             if tasks := self._own_share(plan):  # with none, a notebook can use a run that is being added to
                 stack.enter_context(FileLock(self.store.folder / f".rank-{self.rank}.lock", blocking=False))
                 model = model or (load or self._load)()
@@ -153,7 +154,7 @@ class Recording:
                 self.store.merge()
 
     def _check_suits(self, model: "Model") -> None:
-        """Before anything is written, so that the same folder can be used once the option is put right."""
+        """Refuse options that this model cannot take, before the run's folder is bound to them."""
         for method in self.options.methods:
             as_method(method).check_model(model.adapter.model_type)
         model.adapter.budget("", 1, self.options.prompt)

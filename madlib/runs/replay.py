@@ -78,7 +78,8 @@ class Replay:
                 "These answers were generated token by token, so another query cannot be replayed on them. "
                 "Use model.ask, or run.one_token() for the other questions."
             )
-        keys, errors = self.logits.answer_keys(method), self.logits.errors
+        keys = self.logits.answer_keys(method)
+        errors = self.logits.errors
         if method.is_built_in:  # its unfinished questions count as failed
             is_recorded = [method.name, method.gamma] in self._settings["generated"]
         else:  # it may have been edited since

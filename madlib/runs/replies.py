@@ -19,7 +19,7 @@ logger = logging.getLogger("madlib")
 
 
 class Replies(NamedTuple):
-    """One of each for every question. A failure has an error and no text."""
+    """One method's reply to every question. A failure has an error and no text."""
 
     texts: np.ndarray
     errors: np.ndarray
@@ -48,7 +48,7 @@ class Verdicts(NamedTuple):
 
 
 class Judge:
-    """For a table of questions with the columns form, prompt, instruction, choices and label."""
+    """Judges replies to a table of questions with the columns form, prompt, instruction, choices and label."""
 
     def __init__(self, questions: pd.DataFrame) -> None:
         self._labels = questions["label"].to_numpy(object)
@@ -87,7 +87,8 @@ def given_replies(series: pd.Series, ids: Sequence[str], scored: np.ndarray, kno
         )
     if index.has_duplicates:
         raise InputError(f"The question {index[index.duplicated()][0]!r} has several replies.")
-    by_id, replies = dict(zip(index, series.tolist(), strict=True)), Replies.blank(np.full(len(ids), None))
+    by_id = dict(zip(index, series.tolist(), strict=True))
+    replies = Replies.blank(np.full(len(ids), None))
     for row, each in enumerate(ids):
         reply = by_id.get(each)
         if pd.isna(reply) is True:

@@ -196,7 +196,8 @@ class Run:
 
     def candidates(self, question_id: str) -> pd.DataFrame:
         """The tokens that some rule could choose for one question, with their text and each branch's logit."""
-        place, hull = self._place(question_id), self.logits.hull
+        place = self._place(question_id)
+        hull = self.logits.hull
         tokens = pd.Index(self.logits.tokens[hull.span(place)], name="token")
         return pd.DataFrame({"text": self.logits.texts(hull.span(place)), **hull.of_question(place)}, tokens)
 

@@ -19,7 +19,7 @@ Pools = list[np.ndarray]  # of one row of a score: each is the places of some qu
 
 
 class Scorer:
-    """For one set of labelled questions, with the columns clip, group, form and label.
+    """Scores verdicts on a table of labelled questions, which has the columns clip, group, form and label.
 
     `by` gives each question a list of values, and it counts under each. The default is its group.
     """
@@ -128,7 +128,8 @@ class _Rows:
     def __init__(self, rows: list[Pools], clips: np.ndarray) -> None:
         pools = [pool for row in rows for pool in row]
         self._sizes = np.array([len(pool) for pool in pools])
-        self._members, self._owners = np.concatenate(pools), np.arange(len(pools)).repeat(self._sizes)
+        self._members = np.concatenate(pools)
+        self._owners = np.arange(len(pools)).repeat(self._sizes)
         self._pool_counts = np.array([len(row) for row in rows])
         self._first_pools = np.cumsum(self._pool_counts) - self._pool_counts
         self._clips, self._clip_places = np.unique(clips[self._members], return_inverse=True)

@@ -38,7 +38,8 @@ def fit_rule(run: Run, folds: int = 5, seed: int = 0) -> Selection:
     if not len(run.recorded):
         raise InputError(f"{run.folder} has no logits to fit a rule to.")
     owners, points, right = _candidates(run)
-    starts, weights = np.searchsorted(owners, np.arange(len(run.recorded))), run.logits.weights(0)
+    starts = np.searchsorted(owners, np.arange(len(run.recorded)))
+    weights = run.logits.weights(0)
 
     def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each question's log-sum-exp, and the mean of its tokens' points under the softmax."""
@@ -74,9 +75,11 @@ def _candidates(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     points, right = [], []
     for row, rubric in enumerate(run.judge.rubrics[question] for question in run.recorded):
         if row in forced:
-            texts, by_branch = rubric.choices, logits.choices.of_question(forced[row])
+            texts = rubric.choices
+            by_branch = logits.choices.of_question(forced[row])
         else:
-            texts, by_branch = tuple(logits.texts(logits.hull.span(row))), logits.hull.of_question(row)
+            texts = tuple(logits.texts(logits.hull.span(row)))
+            by_branch = logits.hull.of_question(row)
         points.append(np.stack([by_branch[branch] for branch in BRANCHES], axis=1))
         right += [rubric.label is not None and judge(text, rubric) == rubric.label for text in texts]
     owners = np.arange(len(points)).repeat([len(each) for each in points])

@@ -10,7 +10,7 @@ CLIPS_AT_ONCE = 2048  # bounds memory
 
 
 class ClipResampler:
-    """One seed gives one answer, and every method is judged on the same resamples."""
+    """The random draws of the bootstrap and the permutation test. Every method is judged on the same ones."""
 
     def __init__(self, clips: int, seed: int) -> None:
         self._clips, self._seed = clips, seed
@@ -18,7 +18,8 @@ class ClipResampler:
     @cached_property
     def counts(self) -> np.ndarray:
         """How often each clip is drawn, with replacement: [resample, clip]."""
-        rng, counts = np.random.default_rng([self._seed, 0]), np.empty((RESAMPLES, self._clips), np.int8)
+        rng = np.random.default_rng([self._seed, 0])
+        counts = np.empty((RESAMPLES, self._clips), np.int8)
         for row in counts:
             row[:] = np.bincount(rng.integers(self._clips, size=self._clips), minlength=self._clips)
         return counts
@@ -56,6 +57,6 @@ def interval(resampled: np.ndarray) -> np.ndarray:
 
 
 def p_value(observed: np.ndarray, permuted: np.ndarray) -> np.ndarray:
-    """Two-sided. The observed arrangement counts as one of the permutations, so it is never 0."""
+    """The two-sided p-value. The observed arrangement counts as one of the permutations, so it is never 0."""
     as_extreme = np.abs(permuted) >= np.abs(observed) * (1 - 1e-9)
     return (1 + as_extreme.sum(axis=0)) / (1 + len(permuted))

@@ -84,7 +84,7 @@ class Store:
         return self._relocated(table, settings)
 
     def describe(self, settings: dict[str, Any], questions: list[dict[str, Any]]) -> None:
-        """Call it under the run's lock. This is where a run of an earlier format is migrated."""
+        """Write the settings and the questions, migrating a run of an earlier format. Call it under the run's lock."""
         if self.exists and self.settings()["format"] < FORMAT_VERSION:
             for kind in KEYS:  # first, while the old questions still tell what each record answers
                 self._rewrite(kind, force=True)
@@ -111,12 +111,12 @@ class Store:
                 return table.filter(_best(kind, table))
 
     def merge(self) -> None:
-        """Make few parts of many, without the records that were bettered. Call it under the run's lock."""
+        """Join many small parts into few, dropping superseded records. Call it under the run's lock."""
         for kind in KEYS:
             self._rewrite(kind)
 
     def set_damage_aside(self) -> None:
-        """So that what the damaged files held is recorded again. Call it under the run's lock."""
+        """Rename damaged files, so that what they held is recorded again. Call it under the run's lock."""
         try:
             self.questions()
         except Damaged:
@@ -133,20 +133,23 @@ class Store:
                     _set_aside(part)
 
     def _rewrite(self, kind: str, force: bool = False) -> None:
-        """Each question gets a row with its present id, so that pandas can join them. Other records get no id."""
+        """Rewrite the parts with a row for each question's present id, so that pandas can join them."""
         ids = defaultdict(list)
         for question in self.questions().select(["key", "id"]).to_pylist():
             ids[question["key"]].append(question["id"])
         parts = self._parts(kind)
         summary = self._joined(kind, parts, SUMMARY[kind])
-        keys, best = summary["key"].to_pylist(), _best(kind, summary)
+        keys = summary["key"].to_pylist()
+        best = _best(kind, summary)
         wanted = [ids.get(key, [None]) if is_best else [] for key, is_best in zip(keys, best, strict=True)]
         found = Counter(zip(keys, summary["id"].to_pylist(), strict=True))
         in_order = found == Counter((key, each) for key, row_ids in zip(keys, wanted, strict=True) for each in row_ids)
         if in_order and len(parts) <= math.ceil(len(keys) / ROWS_PER_PART) and not force:
             return
 
-        held, done, old_keys = SCHEMAS[kind].empty_table(), 0, self._format_1_keys()
+        held = SCHEMAS[kind].empty_table()
+        done = 0
+        old_keys = self._format_1_keys()
         for part in parts:
             table = _read(kind, part, SCHEMAS[kind].names, old_keys)
             held = pa.concat_tables([held, _once_for_each_id(table, wanted[done : done + len(table)])])

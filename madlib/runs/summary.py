@@ -78,7 +78,8 @@ def conditions(runs: Sequence[dict[str, Any]]) -> str:
 
 def caveats(run: Run, method: str | None = None, gamma: float | None = None, query: int = 0) -> list[str]:
     """Failures, of one method or of all that were recorded, and each way in which clips were cut down."""
-    settings, lines = run.settings, []
+    settings = run.settings
+    lines = []
     if method:
         errors = run.replies(method, gamma, query).errors
     else:
@@ -122,7 +123,7 @@ def _takes_the_distortion(name: str) -> bool:
 
 
 def _plain(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """With null for NaN, which JSON lacks."""
+    """The table as a dict for JSON, with None for NaN."""
     return json.loads(json.dumps(table.to_dict("index")), parse_constant=lambda _: None)
 
 

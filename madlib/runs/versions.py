@@ -1,14 +1,19 @@
 """Noticing that a user's method has been edited, so that a run never shows its old answers as new ones."""
 
+import hashlib
+import re
 import sys
 from collections.abc import Mapping
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from madlib.runs.digests import digest
 
 LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+MOST_PARAMETERS = 10**8  # of a torch module whose weights are read
 
 
 def version(thing: object) -> str:
@@ -41,13 +46,27 @@ def _described(value: Any, seen: set[int], is_root: bool = False) -> Any:
         return [value.__name__, describe(members)]
     if isinstance(value, partial):
         return describe([value.func, value.args, value.keywords])
+    if isinstance(value, MethodType):
+        return describe([value.__func__, value.__self__])
     if isinstance(value, staticmethod | classmethod | property):
         return describe(value.fget if isinstance(value, property) else value.__func__)
-    if hasattr(type(value), "tolist"):  # an array or a tensor
-        return digest(repr(value.tolist()))
     if is_root or _is_users(type(value)):
         return describe([type(value), getattr(value, "__dict__", None)])
-    return getattr(value, "__name__", type(value).__name__)  # a library's object may be a whole model
+    return _library_object(value)
+
+
+def _library_object(value: Any) -> Any:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if hasattr(value, "state_dict") and hasattr(value, "parameters"):  # such as a probe, or else a whole model
+        is_small = sum(weight.numel() for weight in value.parameters()) <= MOST_PARAMETERS
+        return [_library_object(tensor) for tensor in value.state_dict().values()] if is_small else repr(value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().double()
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        return repr(array.tolist()) if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def _names(code: CodeType) -> list[str]:
@@ -56,7 +75,7 @@ def _names(code: CodeType) -> list[str]:
 
 
 def _is_behaviour(name: str, member: object) -> bool:
-    """Not Python's own bookkeeping, such as `__module__`."""
+    """Whether a class's member is the user's, and not bookkeeping such as `__module__`."""
     return not name.startswith("__") or isinstance(member, FunctionType)
 
 

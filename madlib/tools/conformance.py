@@ -38,7 +38,8 @@ def check_model(model: Model) -> list[Finding]:
 
 
 def _findings(model: Model, videos: list[Path], audios: list[Path]) -> Iterator[Finding]:
-    adapter, tolerance = model.adapter, TOLERANCES[model.adapter.network.dtype]
+    adapter = model.adapter
+    tolerance = TOLERANCES[model.adapter.network.dtype]
 
     def ask(video: Path, audio: Path, method: str = "mad", tokens: int = 1) -> Answer:
         return model.ask(video, QUESTION, audio, method, max_new_tokens=tokens, keep_logits=True)
@@ -64,7 +65,8 @@ def _findings(model: Model, videos: list[Path], audios: list[Path]) -> Iterator[
     ):
         second = ask(*other).steps[0].logits
         for branch in BRANCHES:
-            difference, moves = relative_difference(first[branch], second[branch]), taken and holds_it(branch)
+            difference = relative_difference(first[branch], second[branch])
+            moves = taken and holds_it(branch)
             claim = f"other {stream} {'changes' if moves else 'leaves untouched'} {branch}"
             yield Finding(claim, difference > 0 if moves else difference == 0, difference)
 

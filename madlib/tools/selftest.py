@@ -44,12 +44,14 @@ class SelfTest:
     """Each check returns what it found, or raises."""
 
     def __init__(self, folder: Path, device: str | None, dtype: str | None, size: str | None) -> None:
-        self._folder, self.device = folder, devices.choose_device(device)
+        self._folder = folder
+        self.device = devices.choose_device(device)
         holds_the_7b = self.device.type == "cuda" and free_memory(self.device) > FULL_SIZE_BYTES
         self._size = size or ("full" if holds_the_7b else "bench")
         chosen = devices.choose_dtype(dtype, torch.bfloat16, self.device)
         assert chosen
-        self._dtype, self.dtype_name = chosen, str(chosen).removeprefix("torch.")
+        self._dtype = chosen
+        self.dtype_name = str(chosen).removeprefix("torch.")
         self._clip = Scene("duck", "dog").write(folder / "duck.mp4", lossless=True)
         write_benchmark("cmm", folder / "cmm", clips=6)
 
@@ -80,7 +82,8 @@ class SelfTest:
     def _offloaded(self) -> str:
         model = self._demo()
         self._compared(load("demo", device_map="auto"), model)
-        network, place = model.adapter.network, self.device.index if self.device.type == "cuda" else self.device.type
+        network = model.adapter.network
+        place = self.device.index if self.device.type == "cuda" else self.device.type
         names = {module: name for name, module in network.named_modules()}
         decoder = network.get_decoder()
         kept = [network.get_encoder("image"), network.get_encoder("audio"), *decoder.layers[1:]]
@@ -129,7 +132,8 @@ class SelfTest:
         return f"{len(run.recorded)} of {len(run.questions)} questions were kept"
 
     def _ranks(self) -> str:
-        out, gpus = self._folder / "shared", torch.cuda.device_count() if self.device.type == "cuda" else 1
+        out = self._folder / "shared"
+        gpus = torch.cuda.device_count() if self.device.type == "cuda" else 1
         launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
         recording = ["-m", "madlib", "record", "cmm", self._folder / "cmm", "--model", "demo", "--out", out]
         ended = _python(*launcher, *recording, "--device", self.device.type)
@@ -166,7 +170,8 @@ class SelfTest:
 
 def selftest(device: str | None, dtype: str | None, size: str | None) -> Iterator[str]:
     """The lines of a report in Markdown. After the last, it raises if a check has failed."""
-    start, failed = perf_counter(), 0
+    start = perf_counter()
+    failed = 0
     # TF32 would round float32's convolutions to 10 bits.
     with TemporaryDirectory() as folder, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         test = SelfTest(Path(folder), device, dtype, size)
@@ -186,7 +191,8 @@ def selftest(device: str | None, dtype: str | None, size: str | None) -> Iterato
 
 def record_until_fault(data: str, out: str, device: str) -> None:
     """For a process of its own: on CUDA, an index out of range poisons the context. Elsewhere that is imitated."""
-    model, forwards = load("demo", device), count()
+    model = load("demo", device)
+    forwards = count()
 
     def fault(head: torch.nn.Module, inputs: object, logits: torch.Tensor) -> None:
         if next(forwards) >= FAULT_AT_FORWARD:

@@ -1,6 +1,7 @@
 """A user's Method, with each of its hooks, against the same edits made to stock transformers with no cache."""
 
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -158,10 +159,12 @@ def test_options_a_cutoff_and_mistakes(model, film):
 
 
 SOURCE = """
-import madlib
+import madlib, torch
 SIGN = 1
+probe = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+probe.weight.fill_(2)
 def scaled(z, scale):
-    return scale * z
+    return scale * z * probe.weight.item()
 class Mine(madlib.Method):
     scale = 1.0
     def logits(self, request, tokens):
@@ -177,8 +180,9 @@ method = Mine()
         ("SIGN = 1", "SIGN = -1"),
         ("scale * z", "-scale * z"),
         ("= 1.0", "= -1.0"),
-        ("()\n", "(scale=-1)\n"),
+        ("Mine()", "Mine(scale=-1)"),
         ("av", "t"),
+        ("fill_(2)", "fill_(-2)"),
     ],
 )
 def test_a_run_never_shows_an_edited_methods_old_answers(checkpoint, model, film, tmp_path, monkeypatch, edit):
@@ -200,3 +204,13 @@ def test_a_run_never_shows_an_edited_methods_old_answers(checkpoint, model, film
     assert run.answers.groupby("version").size().tolist() == [2, 2]
     monkeypatch.setattr("madlib.model.load", None)
     madlib.record("table", table, checkpoint, tmp_path, methods=[old, new])
+
+
+def test_a_built_in_method_is_named_only_in_its_own_file_and_the_list():
+    package = Path(madlib.__file__).parent
+    naming = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        if "avcd" in path.read_text("utf-8").lower()
+    }
+    assert naming == {"methods/avcd.py", "methods/__init__.py"}

@@ -87,7 +87,7 @@ def test_killing_it_leaves_no_process(number):
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
     _, alive = psutil.wait_procs(children, timeout=5)
-    assert (len(children), [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]) == (2, [])
+    assert (len(children), [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]) == (1, [])
 
 
 def test_an_older_copy_that_would_ignore_a_limit_is_refused(capsys):

@@ -1,6 +1,5 @@
 """One suite for every adapter."""
 
-
 import numpy as np
 import pytest
 

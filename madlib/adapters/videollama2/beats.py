@@ -70,7 +70,8 @@ class _PositionTerm(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, size: BeatsSize) -> None:
         super().__init__()
-        self.self_attn, self.self_attn_layer_norm = _Attention(size.width, size.heads), nn.LayerNorm(size.width)
+        self.self_attn = _Attention(size.width, size.heads)
+        self.self_attn_layer_norm = nn.LayerNorm(size.width)
         self.fc1, self.fc2 = nn.Linear(size.width, size.feed_forward), nn.Linear(size.feed_forward, size.width)
         self.final_layer_norm = nn.LayerNorm(size.width)
         self._residual_scale = (2 * size.layers) ** 0.25
@@ -84,7 +85,8 @@ class _Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
-        self.grep_linear, self.grep_a = nn.Linear(width // heads, 8), nn.Parameter(torch.empty(1, heads, 1, 1))
+        self.grep_linear = nn.Linear(width // heads, 8)
+        self.grep_a = nn.Parameter(torch.empty(1, heads, 1, 1))
 
     def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
         query, key, value = (
@@ -99,6 +101,8 @@ class _Attention(nn.Module):
 
 def _buckets(distances: Tensor) -> Tensor:
     """Each direction has half of the buckets: half of those exact, and the rest on a logarithmic scale."""
-    half, exact, length = BUCKETS // 2, BUCKETS // 4, distances.abs()
+    half = BUCKETS // 2
+    exact = BUCKETS // 4
+    length = distances.abs()
     scaled = (length.clamp(min=exact).float() / exact).log() / math.log(FARTHEST / exact) * exact
     return half * (distances > 0) + torch.where(length < exact, length, (exact + scaled.long()).clamp(max=half - 1))

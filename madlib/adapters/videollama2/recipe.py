@@ -20,7 +20,8 @@ AUDIO_SECONDS = 30  # the audio tower always takes this much, padded with silenc
 WINDOWS, WINDOW_SECONDS = 8, 2
 AUDIO_TOKENS = 1496
 FULL_SCALE = 2**15
-FILTERBANK_MEAN, FILTERBANK_SPREAD = 15.41663, 2 * 6.55582
+FILTERBANK_MEAN = 15.41663
+FILTERBANK_SPREAD = 2 * 6.55582
 
 
 def frame_indices(frame_count: int, wanted: int) -> list[int]:
@@ -48,7 +49,8 @@ def track_windows(samples: int) -> list[slice]:
 def track_audio(audio: np.ndarray, rate: int) -> tuple[np.ndarray, float]:
     """The audio that goes with the video, and how many seconds of the original it covers."""
     block = av.AudioFrame.from_ndarray(audio[None], "fltp", "mono")
-    block.rate, resampler = rate, av.AudioResampler("s16", "mono", SAMPLE_RATE)  # as the ffmpeg program resamples
+    block.rate = rate
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)  # as the ffmpeg program resamples
     pieces = [piece.to_ndarray()[0] for piece in (*resampler.resample(block), *resampler.resample(None))]
     samples = np.concatenate([np.zeros(0, np.int16), *pieces])
     windows = track_windows(len(samples))
@@ -66,7 +68,9 @@ def file_audio(audio: np.ndarray, rate: int) -> np.ndarray:
 
 def filterbank(audio: np.ndarray) -> Tensor:
     """Kaldi's log mel energies of the audio, padded to 30 s: [2998, 128]."""
-    floor, frame, hop = 2.0**-23, 400, 160
+    floor = 2.0**-23
+    frame = 400
+    hop = 160
     frames = (AUDIO_SECONDS * SAMPLE_RATE - frame) // hop + 1
     # Silence is the floor in every bin, so only the frames that touch the audio are computed.
     energies = spectrogram(

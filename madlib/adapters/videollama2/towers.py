@@ -42,7 +42,8 @@ class Towers(nn.Module):
         siglip = getattr(siglip, "vision_model", siglip)  # a level that newer releases of transformers dropped
         self.vision = nn.ModuleDict({"embeddings": siglip.embeddings, "encoder": siglip.encoder})
         self.connector = Connector(config.hidden_size, width)
-        self.audio, self.projector = Beats(audio_size), two_layers(audio_size.width, width)
+        self.audio = Beats(audio_size)
+        self.projector = two_layers(audio_size.width, width)
 
     def encode_video(self, pixels: Tensor) -> Tensor:
         """The features are those before SigLIP's last layer, so it is not run."""

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import nbformat
+
 from madlib.common.errors import InputError
 from madlib.common.saving import replacing
 from madlib.common.shipped import shipped_folder
@@ -25,22 +27,28 @@ class Notebook:
     """One of madlib's notebooks, as it stands now. Its executed copy is written to `out`/notebooks."""
 
     def __init__(self, name: str, out: Path) -> None:
-        self.name, self.target = name, out / "notebooks" / name
+        self.name = name
+        self.target = out / "notebooks" / name
         self._receipt = out / ".reproduced" / f"{name}.sha256"  # of a copy that holds nothing of the user's own
-        self._target_before, shipped = _contents(self.target), shipped_folder("notebooks") / name
+        self._target_before = _contents(self.target)
+        shipped = shipped_folder("notebooks") / name
         if self._target_before is None or self._is_only_output(shipped):
             self.source = next(filter(Path.is_file, (Path("notebooks", name), shipped)))
         else:
             self.source = self.target
         try:
             whole = json.loads(self.source.read_bytes())
-            self.contents = whole | {"cells": [cell for cell in whole["cells"] if not PAPERMILLS_OWN & _tags(cell)]}
+            self._contents = whole | {"cells": [cell for cell in whole["cells"] if not PAPERMILLS_OWN & _tags(cell)]}
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{self.source} is not a whole notebook.") from None
         self.defaults = self._parameters()
 
+    def read(self) -> nbformat.NotebookNode:
+        """A copy to execute, in a version of the format whose cells may have an id."""
+        return nbformat.v4.upgrade(nbformat.reads(json.dumps(self._contents), as_version=4))
+
     def save(self, executed: bytes) -> Path:
-        """If the target was saved meanwhile it stays, and the executed notebook goes beside it."""
+        """Write the executed notebook. If the user saved the target meanwhile, it goes beside that instead."""
         path = self.target
         if _contents(path) != self._target_before:
             path = path.with_name(f"executed-{time.strftime('%Y%m%d-%H%M%S')}-{self.name}")
@@ -57,8 +65,8 @@ class Notebook:
         return self._target_before == shipped.read_bytes() or checksum == _contents(self._receipt)
 
     def _parameters(self) -> dict[str, Any]:
-        """Not by papermill.inspect_notebook, which drops or cuts a value with = or # in it, as in "ckpt/lr=1e-4"."""
-        source = "\n".join("".join(cell["source"]) for cell in self.contents["cells"] if "parameters" in _tags(cell))
+        """The defaults. papermill.inspect_notebook would drop or cut a value with = or # in it, as "ckpt/lr=1e-4"."""
+        source = "\n".join("".join(cell["source"]) for cell in self._contents["cells"] if "parameters" in _tags(cell))
         try:
             lines = [line for line in ast.parse(source).body if isinstance(line, ast.Assign)]
             return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
@@ -67,7 +75,7 @@ class Notebook:
 
 
 def find_notebooks(names: Sequence[str], out: Path) -> list[Notebook]:
-    """All, or those named."""
+    """The notebooks with these names or numbers, or all of them."""
     shipped = sorted(shipped_folder("notebooks").glob(PATTERN))
     if not shipped:
         raise InputError("madlib's notebooks are missing. Reinstall it.")
@@ -81,7 +89,7 @@ def find_notebooks(names: Sequence[str], out: Path) -> list[Notebook]:
 
 
 def copy_notebooks(folder: Path) -> Path:
-    """Into `folder`/notebooks, but for those that are there already."""
+    """Copy our notebooks into `folder`/notebooks, without overwriting any."""
     (target := folder / "notebooks").mkdir(parents=True, exist_ok=True)
     for path in shipped_folder("notebooks").glob(PATTERN):
         if not (target / path.name).exists():
@@ -90,7 +98,7 @@ def copy_notebooks(folder: Path) -> Path:
 
 
 def typed_parameters(given: Mapping[str, str], notebooks: Sequence[Notebook]) -> dict[str, Any]:
-    """Each takes the type of its default. Papermill only warns of an unknown name, and makes 01162 a number."""
+    """Give each typed value the type of its default. Papermill would make 01162 a number, and accept any name."""
     defaults = {name: value for notebook in notebooks for name, value in notebook.defaults.items() if name != "figures"}
     values = {}
     for name, text in given.items():
@@ -106,7 +114,7 @@ def typed_parameters(given: Mapping[str, str], notebooks: Sequence[Notebook]) ->
 
 
 def from_here(name: str, value: Any) -> Any:
-    """The notebooks run in the output folder, but a path was typed in this one."""
+    """Make a path parameter absolute: it was typed in this folder, and the notebooks run in the output folder."""
     if name not in PATH_PARAMETERS or value in ("", "demo"):
         return value
     path = Path(value).expanduser().absolute()

@@ -15,7 +15,7 @@ from madlib.common.text import printable
 from madlib.report.parameters import BASELINES, DEMO, StudyOptions, asked_baselines
 from madlib.report.recorder import Recorder
 from madlib.report.remarks import SKIPPED
-from madlib.report.runner.executors import Job, Outcome, execute_all
+from madlib.report.runner.execute import Job, Outcome, execute_all
 from madlib.report.runner.notebooks import Notebook, find_notebooks, from_here, typed_parameters
 from madlib.report.runner.schedule import Schedule
 from madlib.runs.ranks import gather_on_rank_0, rank_and_ranks
@@ -58,7 +58,7 @@ def reproduce(out: Path, names: Sequence[str] = (), given: Mapping[str, str] | N
 
 
 def _schedules(notebooks: list[Notebook], values: dict[str, Any], out: Path) -> list[Schedule]:
-    """One for each model and its options, which an edited notebook may set for itself."""
+    """A Schedule for each model and set of options. There are several if an edited notebook has its own."""
     schedules: dict[StudyOptions, Schedule] = {}
     for notebook in notebooks:
         for name in (field.name for field in fields(StudyOptions)):

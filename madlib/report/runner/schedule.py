@@ -27,7 +27,7 @@ class Schedule:
         self._needs: dict[tuple[str, str], Need] = {}
 
     def add(self, parameters: Mapping[str, Any]) -> None:
-        """What a notebook with these parameters shows."""
+        """Add what a notebook with these parameters needs."""
         gamma = parameters.get("gamma", GAMMA)
         needs = benchmark_needs(parameters.get("benchmarks", "").split(), gamma, asked_baselines(parameters))
         if "table" in parameters:
@@ -41,8 +41,9 @@ class Schedule:
             )
 
     def plan(self) -> str:
-        """Also refuses whatever can be refused without the model's weights."""
-        recorder, lines = self.recorder, []
+        """Describe the work that is left, and refuse whatever can be refused without the model's weights."""
+        recorder = self.recorder
+        lines = []
         found = {need: recorder.recording(need, _always) for need in self._needs.values()}
         benchmarks = [recording for need, recording in found.items() if need.benchmark != "table" or need.table]
         if benchmarks and not any(benchmarks) and recorder.folders.earlier_runs():
@@ -88,7 +89,7 @@ class Schedule:
         self._record(self._stage(baselines=True))
 
     def _stage(self, baselines: bool) -> Iterator[tuple[Need, Recording]]:
-        """Each stage retries its own failures, so each failure is retried once."""
+        """The recordings of one stage. Each retries only its own failures, so a failure is retried once."""
         retry: Retry = _is_of_a_baseline if baselines else _always
         for need in self._needs.values():
             methods = tuple(name for name in need.methods if (name in BASELINES) == baselines)

@@ -54,8 +54,11 @@ class RunBrowser:
             self.controls.clear()
 
     def _list(self, _: object = None) -> None:
-        """The question on show stays, so that moving a slider never waits for a decoder."""
-        run, method, gamma, rows = self._run, self.method.value, self.gamma.value, []
+        """List the questions anew. The one on show stays, so that moving a slider never waits for a decoder."""
+        run = self._run
+        method = self.method.value
+        gamma = self.gamma.value
+        rows = []
         with reporting(self.summary):
             correct, failed = self._judge(method, gamma)
             kinds = dict(
@@ -68,7 +71,8 @@ class RunBrowser:
             about = html.escape(f"Measured on {run.model_name}, for {run.benchmark.title}")
             self.summary.value = f"<p>{about}: {counts}.</p>"
             rows = np.flatnonzero(kinds[self.filter.value])[:LISTED_QUESTIONS].tolist()
-        shown, self._listing = self._shown, True
+        shown = self._shown
+        self._listing = True
         self.questions.options = [(self._titles[row], row) for row in rows]
         self.questions.value = shown if shown in rows else None
         self._listing = False

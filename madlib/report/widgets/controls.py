@@ -24,7 +24,9 @@ from madlib.media.write import wav_bytes
 from madlib.methods import METHODS, LinearMethod, MethodLike, as_method, named_methods
 from madlib.report.style import BRANCH_LABELS, COLOURS, GAMMA_SIGN
 
-SHOWN_FRAMES, FRAME_BOX, PLAYED_SECONDS = 8, (160, 96), 60
+SHOWN_FRAMES = 8
+FRAME_BOX = (160, 96)
+PLAYED_SECONDS = 60
 BAR_PIXELS = 110
 
 Methods = Sequence[MethodLike] | Mapping[str, MethodLike]
@@ -39,7 +41,7 @@ class Widget(Protocol):
 
 
 def show(widget: Widget) -> None:
-    """The widget in JupyterLab, and its static twin where nobody is there to move a slider."""
+    """Display a widget in JupyterLab, or the same view as plain HTML under Papermill."""
     kernel = getattr(get_ipython(), "kernel", None)
     if kernel and kernel.get_parent().get("content", {}).get("allow_stdin"):
         display(widget.box)
@@ -84,15 +86,19 @@ class FusionControls:
         text: Callable[[Sequence[int]], str],
         evidence: Callable[[], Evidence],
     ) -> None:
-        """`said` are the tokens that followed each step when its successor was computed; `text` spells tokens."""
+        """Show an answer: each step's logits, the tokens that were `said`, and a function that spells tokens."""
         self.clear()
         for slider, weight in zip(self.weights, weights, strict=True):
             slider.value = weight
-        self._steps, self._said, self._text, self._evidence = steps, list(said), text, evidence
+        self._steps = steps
+        self._said = list(said)
+        self._text = text
+        self._evidence = evidence
         self._redraw()
 
     def clear(self) -> None:
-        self._steps, self.view.value = (), ""
+        self._steps = ()
+        self.view.value = ""
 
     def static(self) -> str:
         weights = ", ".join(f"{slider.description} {slider.value:.2f}" for slider in self.weights)
@@ -127,7 +133,8 @@ class FusionControls:
         chosen, plain = int(fused.argmax()), int(logits["av"].argmax())
         rival = plain if plain != chosen else int(np.where(np.arange(len(fused)) == chosen, -np.inf, fused).argmax())
         pushes = {b: coefficients[b] * float(logits[b][chosen] - logits[b][rival]) for b in BRANCHES}
-        scale, rows = BAR_PIXELS / max(*map(abs, pushes.values()), 1e-9), []
+        scale = BAR_PIXELS / max(*map(abs, pushes.values()), 1e-9)
+        rows = []
         for branch, push in pushes.items():
             margin = BAR_PIXELS + min(push, 0) * scale
             bar = (
@@ -145,7 +152,7 @@ class FusionControls:
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The cells are HTML already."""
+    """A table of cells that are already HTML."""
     style = 'style="padding:0 0.6em;text-align:left;line-height:1.7"'
     lines = (
         "".join(f"<{tag} {style}>{cell}</{tag}>" for cell in row)
@@ -171,7 +178,7 @@ def media_html(clip: Clip, times: Sequence[float], with_audio: bool, caption: st
 
 @contextmanager
 def reporting(view: widgets.HTML) -> Iterator[None]:
-    """JupyterLab hides an error in a widget's callback, so it is shown in the widget. It may be from a user's rule."""
+    """Show any error in the widget, since JupyterLab hides an error in a callback."""
     try:
         yield
     except Exception as error:

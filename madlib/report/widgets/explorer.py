@@ -49,7 +49,8 @@ class Explorer:
         self.audio = widgets.Text(description="Audio", placeholder="optional: a file to use in its place", layout=wide)
         self.question = widgets.Textarea(question, description="Question", rows=2, layout=wide)
         self.button = widgets.Button(description="Ask", button_style="primary")
-        self.given, self.controls = widgets.HTML(), FusionControls(gamma, methods)
+        self.given = widgets.HTML()
+        self.controls = FusionControls(gamma, methods)
         self.button.on_click(self.ask)
         self.clip.observe(lambda _: setattr(self, "_picked", {}), "value")
         self.box = widgets.VBox([self.clip, self.audio, self.question, self.button, self.given, self.controls.box])
@@ -83,7 +84,7 @@ class Explorer:
         kept: list[Evidence] = []
 
         def keeping_evidence(weights: Weights, gamma: float, evidence: Evidence) -> Coefficients:
-            """So that the dropdown can change to any rule without the model."""
+            """The chosen rule. It keeps the evidence, so that the dropdown can change to any rule with no model."""
             kept.append(replace(evidence, question=evidence_row(picked)) if is_the_runs else evidence)
             return method.coefficients(weights, kept[0] if method.needs_evidence else None)
 

@@ -47,7 +47,9 @@ def long_section(bench: BenchSetup) -> Iterator[Measurement]:
 
 
 def dtypes_section(bench: BenchSetup) -> Iterator[Measurement]:
-    path, first, later = bench.clip(), defaultdict(list), defaultdict(list)
+    path = bench.clip()
+    first = defaultdict(list)
+    later = defaultdict(list)
     benches = {dtype: BenchSetup(bench.folder, bench.size, 1, str(bench.device), dtype) for dtype in DTYPES_COMPARED}
     for _ in range(bench.repeats):
         for dtype, each in benches.items():
@@ -83,7 +85,8 @@ def _questions(
     for _ in range(repeats):
         for name, answer in _sides(model, path).items():
             model.forget()
-            start, times = perf_counter(), []
+            start = perf_counter()
+            times = []
             for question in QUESTIONS[:count]:
                 tokens[name].append(answer(question))
                 times.append(perf_counter() - start)
@@ -91,7 +94,7 @@ def _questions(
     bench.same_answers &= (tokens[MAD], tokens[CACHED_GREEDY]) == (tokens[FIVE_PASSES], tokens[GREEDY])
     media = _media_seconds(model, path, repeats) if isinstance(model.adapter, QwenOmniAdapter) else None
     for asked in sorted({1, count}):
-        case = f"{about}{asked} question{'s' * (asked > 1)}"
+        case = f"{about}{asked} question{'s' if asked > 1 else ''}"
         medians = {name: median(times[asked - 1] for times in runs) for name, runs in elapsed.items()}
         yield Measurement(section, case, "s", ours := medians.pop(MAD), medians)
         if media:
@@ -123,7 +126,9 @@ def _later_tokens(bench: BenchSetup, section: str, model: Model, path: Path) -> 
         GREEDY: lambda: Baseline(model, path, LONG_QUESTION, MAX_NEW_TOKENS).greedy(MAX_NEW_TOKENS),
         CACHED_GREEDY: lambda: model.ask(path, LONG_QUESTION, method="base").tokens,
     }
-    gaps, tokens, ticks = defaultdict(list), {}, list[float]()
+    gaps = defaultdict(list)
+    tokens = {}
+    ticks = list[float]()
     with model.adapter.network.get_output_embeddings().register_forward_hook(lambda *_: ticks.append(perf_counter())):
         for _ in range(bench.repeats):
             for name, answer in sides.items():

@@ -21,7 +21,8 @@ class Baseline:
     """One question. To the baseline's benefit, its file is decoded and resized once for all of its passes."""
 
     def __init__(self, model: Model, path: Path, question: str, max_new_tokens: int = 1) -> None:
-        adapter, clip = model.adapter, read_clip(path)
+        adapter = model.adapter
+        clip = read_clip(path)
         self._adapter, self._question = adapter, question
         budget = adapter.budget(assessment_prompt(question), max_new_tokens)
         if isinstance(adapter, QwenOmniAdapter):
@@ -63,7 +64,8 @@ class Baseline:
         return tokens[inputs["input_ids"].shape[1] if "input_ids" in inputs else 0 :].tolist()
 
     def _inputs(self, branch: str, text: str | None = None) -> dict[str, Any]:
-        adapter, text = self._adapter, text or self._question
+        adapter = self._adapter
+        text = text or self._question
         if not isinstance(adapter, QwenOmniAdapter):
             prompt = (self._prepared or adapter.arrange(self._media)).prompt(branch)
             return prompt.inputs(prompt.whole(text))

@@ -45,7 +45,9 @@ def peak_tensor_megabytes(work: Callable[[], object], device: torch.device) -> f
 
 def run_python(*arguments: object, folder: Path | None = None, watch_memory: bool = False) -> tuple[float, float]:
     """The seconds that a fresh Python takes and, if watched, its peak resident megabytes."""
-    start, peak, command = perf_counter(), 0, [sys.executable, *map(str, arguments)]
+    start = perf_counter()
+    peak = 0
+    command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while watch_memory and process.poll() is None:
             with suppress(psutil.Error):

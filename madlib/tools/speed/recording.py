@@ -36,7 +36,8 @@ AVHBENCH_QUESTIONS, REAL_VOCABULARY = 3426, 152_064
 
 def study_section(bench: BenchSetup) -> Iterator[Measurement]:
     """The stock side times each kind of pass, and adds up those that each setting needs for each question."""
-    model, clips = bench.model("qwen"), [bench.clip(number=number) for number in range(STUDY_CLIPS)]
+    model = bench.model("qwen")
+    clips = [bench.clip(number=number) for number in range(STUDY_CLIPS)]
     table = _write_table(bench.folder / "study.csv", clips, round(STUDY_CLIPS * QUESTIONS_A_CLIP))
     stock = Baseline(model, clips[0], QUESTIONS[0])
     passes: dict[str, Callable[[], object]] = {
@@ -50,7 +51,8 @@ def study_section(bench: BenchSetup) -> Iterator[Measurement]:
     recording = Recording("table", table, model, bench.folder / "study", RecordOptions())
     recorded = seconds(recording.complete)
     replayed = seconds(lambda: [run.score(*setting) for run in [Run(bench.folder / "study")] for setting in STUDY])
-    run, needed = Run(bench.folder / "study"), Counter[str]()
+    run = Run(bench.folder / "study")
+    needed = Counter[str]()
     for (method, gamma), weights in itertools.product(STUDY, run.logits.weights(0).tolist()):
         branches = [
             branch for branch, scale in zip(BRANCHES, RULES[method](Weights(*weights), gamma), strict=True) if scale
@@ -70,15 +72,14 @@ def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
 
     folder = _write_random_run(bench.folder / "replay")
     yield Measurement("replay", "opening the run", "s", seconds(lambda: Run(folder), bench.repeats))
-    run, settings = (
-        Run(folder),
-        list(itertools.product(["mad", "uniform", "argmax", *ABLATIONS], np.linspace(0.5, 5, 10))),
-    )
+    run = Run(folder)
+    settings = list(itertools.product(["mad", "uniform", "argmax", *ABLATIONS], np.linspace(0.5, 5, 10)))
     for call in (run.predict, run.score):
         took = seconds(lambda: [call(*setting) for setting in settings], bench.repeats)  # noqa: B023
         yield Measurement("replay", f"{call.__name__} for {len(settings)} settings", "s", took)
     # The explorer's worst case: its longest answer over a real vocabulary, which no gamma diverts.
-    controls, step = FusionControls(), dict.fromkeys(BRANCHES, np.arange(REAL_VOCABULARY, dtype=np.float32))
+    controls = FusionControls()
+    step = dict.fromkeys(BRANCHES, np.arange(REAL_VOCABULARY, dtype=np.float32))
     said = [REAL_VOCABULARY - 1] * LONGEST_ANSWER
     controls.load(Weights(0.2, 0.5, 0.3), [step] * LONGEST_ANSWER, said, str, partial(run.evidence, "0"))
     for name, slider in (("browser", RunBrowser(run).gamma), ("explorer", controls.gamma)):
@@ -93,7 +94,8 @@ def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
 
 
 def scale_section(bench: BenchSetup) -> Iterator[Measurement]:
-    counts, peaks = (300, 3000), []
+    counts = (300, 3000)
+    peaks = []
     clips = [
         Scene("duck", "dog", seed=seed).write(bench.folder / f"scale-{seed}.mp4")
         for seed in range(round(counts[1] / QUESTIONS_A_CLIP))
@@ -114,7 +116,9 @@ def _write_table(path: Path, clips: list[Path], count: int) -> Path:
 
 def _write_random_run(folder: Path) -> Path:
     """AVHBench's size, with the hulls of random logits over a real vocabulary."""
-    rng, store, pool = np.random.default_rng(0), Store(folder), []
+    rng = np.random.default_rng(0)
+    store = Store(folder)
+    pool = []
     for _ in range(8):
         logits = (3 * rng.normal(size=REAL_VOCABULARY) + rng.normal(size=(4, REAL_VOCABULARY))).astype(np.float32)
         tokens = candidate_tokens(logits)

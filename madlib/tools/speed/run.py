@@ -44,11 +44,11 @@ def run_bench(
         )
     with TemporaryDirectory() as folder:
         bench = BenchSetup(Path(folder), size, repeats, device, dtype)
+        threads = f", {torch.get_num_threads()} threads" if bench.device.type == "cpu" else ""
         result = BenchResult(
             {
                 "random weights": f"--size {size}, {str(bench.dtype).removeprefix('torch.')}",
-                "hardware": hardware_name(bench.device)
-                + f", {torch.get_num_threads()} threads" * (bench.device.type == "cpu"),
+                "hardware": hardware_name(bench.device) + threads,
                 **{library: version(library) for library in ("torch", "transformers")},
                 "median of": repeats,
             }

@@ -23,7 +23,10 @@ FRAME_RATE = 30
 
 class BenchSetup:
     def __init__(self, folder: Path, size: str, repeats: int, device: str | None, dtype: str | None) -> None:
-        self.folder, self.size, self.repeats, self.device = folder, size, repeats, choose_device(device)
+        self.folder = folder
+        self.size = size
+        self.repeats = repeats
+        self.device = choose_device(device)
         self.dtype = choose_dtype(dtype, torch.bfloat16 if size == "full" else torch.float32, self.device)
         self.same_answers = True
         self._models: dict[str, Model] = {}

@@ -95,15 +95,17 @@ def write_description(
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = train_tokenizer([*PROMPT_CORPUS, *corpus])
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    marks = {f"{kind}_token": f"<|{kind.upper()}|>" for kind in ("audio", "image", "video")}
-    marks |= {f"{kind}_{end}_token": f"<|{kind}_{end}|>" for kind in ("audio", "vision") for end in ("bos", "eos")}
+    media_tokens = {f"{kind}_token": f"<|{kind.upper()}|>" for kind in ("audio", "image", "video")}
+    media_tokens |= {
+        f"{kind}_{end}_token": f"<|{kind}_{end}|>" for kind in ("audio", "vision") for end in ("bos", "eos")
+    }
     thinker = _thinker_config(tokenizer, size) | settings
     files = {
         "config.json": {"model_type": "qwen2_5_omni", "enable_audio_output": False, "thinker_config": thinker},
         "preprocessor_config.json": PREPROCESSOR,
         "tokenizer_config.json": {
             "tokenizer_class": "Qwen2Tokenizer",
-            "extra_special_tokens": marks,
+            "extra_special_tokens": media_tokens,
             "eos_token": "<|im_end|>",
             "pad_token": "<|endoftext|>",
             "unk_token": None,
@@ -127,7 +129,8 @@ def named_as_on_disk(state: Mapping[str, torch.Tensor]) -> dict[str, torch.Tenso
 
 def train_tokenizer(corpus: list[str]) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.normalizer, tokenizer.decoder = normalizers.NFC(), decoders.ByteLevel()
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.decoder = decoders.ByteLevel()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
             pre_tokenizers.Split(Regex(WORD_PATTERN), "isolated"),
@@ -188,6 +191,7 @@ def draw_weight(name: str, shape: torch.Size, seed: int, device: torch.device | 
     if "embed_tokens" in name:
         return values
     gain = 1.5 if re.match(r"thinker\.model\..*\.[qk]_proj", name) else 1.0
-    if "audio_tower.conv1" in name:  # or the tower's position embedding drowns the sound
-        values, gain = values - values.mean(dim=(1, 2), keepdim=True), 8.0
+    if "audio_tower.conv1" in name:  # or the tower's position embedding drowns the audio
+        values = values - values.mean(dim=(1, 2), keepdim=True)
+        gain = 8.0
     return values * gain / values[0].numel() ** 0.5

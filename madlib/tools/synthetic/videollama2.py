@@ -23,7 +23,8 @@ TOWER_SIZES = {
 def write_description(folder: Path, size: str) -> Qwen2Config:
     """Everything but the weights."""
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer, (width, feed_forward, layers, heads) = train_tokenizer(list(PROMPT_CORPUS)), SIZES[size].text
+    tokenizer = train_tokenizer(list(PROMPT_CORPUS))
+    (width, feed_forward, layers, heads) = SIZES[size].text
     tokenizer.save(str(folder / "tokenizer.json"))
     stated = {
         **ARCHITECTURE,

@@ -73,7 +73,8 @@ class Encoders:
         return self._adapter.mel_features(scene.sound())
 
     def _encode_video(self, patches: Tensor) -> Tensor:
-        flat, (height, width) = patches.flatten(0, 1).float(), (2 * side for side in self.plan.grid[1:])
+        flat = patches.flatten(0, 1).float()
+        (height, width) = (2 * side for side in self.plan.grid[1:])
         grid = torch.tensor([[len(flat) // (height * width), height, width]])
         return self._network.get_encoder("image")(flat, grid_thw=grid).pooler_output.unflatten(0, (len(patches), -1))
 

@@ -18,14 +18,16 @@ SEED = (2026, 1)  # a pair, so that no training seed gives the same clips
 
 
 def evaluate(model: Model, clips: int, methods: Sequence[str] = ("base",)) -> pd.DataFrame:
-    """One row per question and method. On half of the clips the sound is that of another thing."""
-    rng, rows = np.random.default_rng(SEED), []
+    """One row per question and method. On half of the clips the audio is that of another thing."""
+    rng = np.random.default_rng(SEED)
+    rows = []
     with TemporaryDirectory() as folder:
         for index in trange(clips, desc="Evaluating"):
             scene = random_scene(rng, agreement=index % 2)
             path = scene.write(Path(folder) / f"{index}.mp4", lossless=True)
             for group, question in _questions(scene, rng):
-                prompt, query = question.text + question.instruction * (rng.random() < 0.5), pick(rng, QUERIES)
+                prompt = question.text + question.instruction * (rng.random() < 0.5)
+                query = pick(rng, QUERIES)
                 for method in methods:
                     answer = model.ask(path, prompt, method=method, query=query, max_new_tokens=16)
                     rows.append(

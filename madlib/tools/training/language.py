@@ -96,7 +96,8 @@ def train_language(adapter: QwenOmniAdapter, encoders: Encoders, rng: Generator,
 
 
 def _layout(adapter: QwenOmniAdapter, encoders: Encoders, branch: str) -> Layout:
-    plan, mel_frames = encoders.plan if uses_video(branch) else None, encoders.mel_frames if uses_audio(branch) else 0
+    plan = encoders.plan if uses_video(branch) else None
+    mel_frames = encoders.mel_frames if uses_audio(branch) else 0
     _, tokens = adapter.lay_out(plan, mel_frames)
     question_start = len(tokens) - len(adapter.tokenizer.encode(PLACEHOLDER + TURN_END))
     return Layout(tokens[:question_start], adapter.positions(tokens, plan, mel_frames)[:, 0, : question_start + 1])
@@ -118,7 +119,9 @@ def _row(adapter: QwenOmniAdapter, layout: Layout, scene: Scene, rng: Generator)
         asked, said = encode(prompt + TURN_END).ids, encode(answer).ids
         if (end := start + len(asked) + len(said)) > ROW_TOKENS:
             break
-        tokens[start:end], offsets[start:end], turns[start:end] = asked + said, range(end - start), turn
+        tokens[start:end] = asked + said
+        offsets[start:end] = range(end - start)
+        turns[start:end] = turn
         targets[end - len(said) - 1 : end] = [*said, adapter.tokenizer.eos_token_id]
         start = end
     positions = layout.positions[:, -1:] + torch.from_numpy(offsets)
