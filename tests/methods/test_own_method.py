@@ -11,6 +11,7 @@ from clips import random_frames, random_sound
 from oracle import recipe_video
 
 import madlib
+from madlib.fusion import mad
 
 QUESTION = "Is the dog barking?"
 VIDEO, AUDIO = recipe_video(random_frames(20), 10), random_sound(2)
@@ -133,6 +134,31 @@ def test_hooks_mean_the_same_with_and_without_the_cache_on_every_adapter(familie
     for step in range(2):
         np.testing.assert_allclose(cached.steps[step].logits["fused"], uncached.steps[step].logits["fused"], atol=2e-4)
     assert np.abs(cached.steps[0].logits["fused"] - plain.steps[0].logits["fused"]).max() > 1e-2
+
+
+def test_a_hook_sees_every_new_row_of_the_last_layer_as_it_really_is(model, film):
+    class Reader(madlib.Method):
+        def logits(self, request, tokens):
+            branch = request.branch("av", on_layer=lambda layer, new: states.append(new))
+            request.forward([branch])
+            yield request.uncached_forward(branch)
+
+    states = []
+    model.ask(film, QUESTION, method=Reader())
+    _, cached, _, uncached = states
+    assert len(cached) > 1
+    torch.testing.assert_close(cached, uncached[-len(cached) :], atol=1e-4, rtol=0)
+
+
+def test_a_method_that_edits_logits_in_place_spoils_no_other_method(model, film, tmp_path):
+    class Vandal(madlib.Method):
+        def logits(self, request, tokens):
+            while True:
+                yield request.branch_logits(tokens)["av"].neg_()
+
+    table = pd.DataFrame({"video": [film], "question": "What?", "answer": "a dog"})
+    run = madlib.record("table", table, model, tmp_path, methods=[Vandal(), mad])
+    assert run.predict(mad)["text"][0] == model.ask(film, run.questions["prompt"][0], max_new_tokens=16).text
 
 
 def test_options_a_cutoff_and_mistakes(model, film):
