@@ -29,6 +29,8 @@ SECTIONS = {
         "madlib.runs.selection.fit_rule": "",
     },
     "Methods": {
+        "madlib.fusion.mad": "",
+        "madlib.fusion.fuse": "",
         "madlib.Evidence": "",
         "madlib.Method": "logits with_options",
         "madlib.LinearMethod": "",

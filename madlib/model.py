@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,7 +82,8 @@ class Model:
         - `method`: a built-in method's name, a rule, or a `Method`.
         - `gamma`: the strength of the contrast. The default is the method's own, 2.5 for MAD and for rules.
         - `prompt`, `frames`, `sampling`: see `Prompt`, `Frames` and `Sampling`.
-        - `choices`: the answers for a rule's evidence, such as `("yes", "no")`. It does not force one.
+        - `choices`: the answers for a rule's evidence, such as `("yes", "no")`. It does not force one. A choice of
+          several tokens counts by its first.
         - `query`: the wording of the modality query. `madlib.extraction.QUERIES` has the paper's five.
         - `stream`: called with each new piece of the answer's text.
         - `keep_logits`: keep each step's full logits in `answer.steps`.
@@ -98,8 +98,7 @@ class Model:
             logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", chosen.name, chosen.alpha)
         check_whole(max_new_tokens=max_new_tokens or 0)
         check_groups(sampling=sampling)
-        if not isinstance(choices, list | tuple) or not all(isinstance(each, str) and each for each in choices):
-            raise InputError(f'choices must be a list of words, such as ("yes", "no"), not {choices!r}.')
+        self._check_choices(choices)
 
         def answer() -> Answer:
             request = self._request(source, question, prompt, frames, query, max_new_tokens, choices)
@@ -141,7 +140,7 @@ class Model:
         frames: Frames = Frames(),
         **reading: Any,
     ) -> dict[str, np.ndarray]:
-        """The logits of `av`, `v`, `a` and `t`, float32 [vocab] each, for the token that follows the answer `tokens`.
+        """The logits of `av`, `v`, `a` and `t`, each a NumPy array [vocab], for the token after the answer `tokens`.
 
         A call that adds a token to the last call's costs one step. The options are as in `assess`.
         """
@@ -251,10 +250,20 @@ class Model:
         self._clips[key] = budget, prepared
         return prepared
 
+    def _check_choices(self, choices: object) -> None:
+        if not isinstance(choices, list | tuple) or not all(isinstance(each, str) and each for each in choices):
+            raise InputError(f'choices must be a list of words, such as ("yes", "no"), not {choices!r}.')
+        with self._lock:  # the tokenizer may be in use
+            tokens = [token for choice in choices for token in self.adapter.choice_tokens(choice)]
+        if len(set(tokens)) < len(tokens):
+            raise InputError(f"The first token cannot tell the choices {choices!r} apart. Give them letters.")
+
     def _checked_tokens(self, tokens: Any) -> list[int]:
         vocabulary = self.adapter.network.get_decoder().config.vocab_size
-        listed = [each.item() if hasattr(each, "item") else each for each in tokens]
-        if not all(isinstance(each, Integral) and 0 <= int(each) < vocabulary for each in listed):
+        listed = tokens.tolist() if hasattr(tokens, "tolist") else tokens
+        if isinstance(listed, Sequence):
+            listed = [each.tolist() if hasattr(each, "tolist") else each for each in listed]
+        if not isinstance(listed, list) or not all(isinstance(each, int) and 0 <= each < vocabulary for each in listed):
             raise InputError(f"tokens must be a list of ids from 0 to {vocabulary - 1}, not {tokens!r}.")
         return listed
 

@@ -118,7 +118,11 @@ def _additive(allowed: Any, group: int, dtype: torch.dtype) -> Tensor:
 def after_hook(hook: Callable[..., Tensor | None] | None, layer: int, *tensors: Tensor) -> Tensor:
     """What the hook returns, or else the last of the tensors."""
     replacement = hook(layer, *tensors) if hook else None
-    return tensors[-1] if replacement is None else replacement.to(tensors[-1])
+    if replacement is None:
+        return tensors[-1]
+    if getattr(replacement, "shape", None) != tensors[-1].shape:
+        raise InputError(f"A hook must return None or a tensor of the shape that it got, {list(tensors[-1].shape)}.")
+    return replacement.to(tensors[-1])
 
 
 def _after_attention_hook(branch: Branch, call: Call, output: Tensor) -> Tensor:

@@ -15,7 +15,8 @@ class Branch:
     """What `Request.branch` returns. Any number of them can share a prompt, and so its KV cache.
 
     In `forward`, a hook sees the tokens that are new in that call: first the question's, then one at a time. In
-    `uncached_forward` it sees every position. Layers count from 0. A hook returns a replacement, or None.
+    `uncached_forward` it sees every position. Meanwhile, `start` is the position of the first of those tokens.
+    Layers count from 0. A hook returns a replacement, or None.
 
     - `on_layer(layer, states)`: the layer's output, [new tokens, width], before any final norm.
     - `on_mask(layer, allowed)`: which positions each token may attend to, bool [new tokens, positions].
@@ -28,6 +29,7 @@ class Branch:
     on_layer: Callable[[int, Tensor], Tensor | None] | None = None
     on_mask: Callable[[int, Tensor], Tensor | None] | None = None
     on_attention: Callable[[int, Tensor, Tensor], Tensor | None] | None = None
+    start: int = field(default=0, init=False)
     continuation: Continuation = field(default_factory=Continuation, init=False, repr=False)
     _tokens: list[int] = field(default_factory=list, init=False, repr=False)
 
@@ -57,4 +59,5 @@ class Branch:
         while self._tokens[:kept] != tokens[:kept]:
             kept -= 1
         self.continuation.length, self._tokens = kept, tokens
+        self.start = self.text_start + kept
         return tokens[kept:]

@@ -26,7 +26,11 @@ FEW_ROWS = range(2, 200)
 
 @contextmanager
 def chosen_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    with sdpa_kernel(ATTENTION_BACKENDS), nullcontext() if is_native(dtype, device) else Float32Products(dtype):
+    with (
+        sdpa_kernel(ATTENTION_BACKENDS),
+        nullcontext() if is_native(dtype, device) else Float32Products(dtype),
+        torch.autocast(device.type, enabled=False),  # a caller's would mix dtypes in the KV cache
+    ):
         yield
 
 

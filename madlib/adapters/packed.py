@@ -88,6 +88,7 @@ class PackedDecoder:
         """The logits for the token after `answer`, from a pass over the whole prompt: [vocab]."""
         tokens = branch.all_tokens(answer)
         inputs = branch.prompt.inputs(tokens)
+        branch.start = 0
         with (
             attending(self._decoder.config, partial(attend_uncached, branch), needs_mask=True),
             replaced(self._for_long_passes),

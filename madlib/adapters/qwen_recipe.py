@@ -33,8 +33,8 @@ class Recipe:
     def within(self, frames: Frames) -> "Recipe":
         """With the user's frame rate and frame limit."""
         most = min(frames.max_frames or self.max_frames, self.max_frames)
-        rate = frames.fps or self.frame_rate
-        return replace(self, frame_rate=rate, min_frames=min(self.min_frames, most), max_frames=most)
+        least = 2 if frames.fps else min(self.min_frames, most)
+        return replace(self, frame_rate=frames.fps or self.frame_rate, min_frames=least, max_frames=most)
 
 
 @dataclass(frozen=True)

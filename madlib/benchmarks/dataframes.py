@@ -34,16 +34,23 @@ class DataFrameSheet(Sheet):
                 row = {name: cell for name, value in zip(names, values, strict=True) if (cell := self._cell(value))}
                 if "video" in row and "audio" in row and self.arrays.keys() & {str(row["video"]), str(row["audio"])}:
                     raise InputError("a clip from arrays has its own audio, so give only one of video and audio")
+            values = [value.item() if isinstance(value, np.generic) else value for value in values]
+            cells = zip(names, values, strict=True)
+            self.numbers[number] = {
+                name: value for name, value in cells if name in row and isinstance(value, int | float)
+            }
             if row:
                 yield number, row
 
-    def _cell(self, value: Any) -> str | list[str]:
+    def _cell(self, value: Any) -> str | list[str] | dict[Any, Any]:
         if isinstance(value, FileClip):
             raise InputError("give a file as its path, with the columns audio, start and end, and not as a Clip")
         if isinstance(value, Clip):
             name = f"arrays-{str(value.key)[:16]}"
             self.arrays[name] = value
             return name
+        if isinstance(value, dict):  # as from JSON, so that a run does not store it
+            return value
         if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
             return [as_text(each) for each in value]
         text = "" if value is pd.NA else as_text(value)

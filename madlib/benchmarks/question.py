@@ -42,7 +42,8 @@ INSTRUCTIONS = {
     Form.SHORT_ANSWER: PHRASE_INSTRUCTION,
     Form.FREE_TEXT: "",
 }
-ANSWER_COLUMN = re.compile("answer|anser|label|truth|correct", re.IGNORECASE)  # MUSIC-AVQA spells it anser
+# MUSIC-AVQA spells it anser.
+ANSWER_COLUMN = re.compile("answer|anser|label|truth|correct|gold|solution|expected|^target$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

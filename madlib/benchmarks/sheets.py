@@ -45,6 +45,7 @@ class Sheet:
         self.path, self._columns = path, columns
         self.headings: dict[str, str] = {}
         self.rows: list[tuple[int, Row]] = []
+        self.numbers: dict[int, Row] = {}  # by row: the cells that were numbers or booleans, where that is known
         characters = 0  # counted, since xlsx stores a repeated text once
         for number, row in self._read():
             self.rows.append((number, row))

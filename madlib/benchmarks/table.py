@@ -58,6 +58,7 @@ def read_table(sheet: Sheet) -> tuple[list[Question], str]:
         option_columns = OptionColumns(name for name in sheet.headings if name not in COLUMNS.known)
     except InputError as error:
         raise InputError(f"{path}: {error}.") from None
+    used = {*COLUMNS.known, *option_columns.names}
     questions: list[Question] = []
     rows_by_id = dict[str, int]()
     groups = dict[str, str]()
@@ -68,7 +69,8 @@ def read_table(sheet: Sheet) -> tuple[list[Question], str]:
                 raise InputError(f"the id {question.id!r} is also that of row {earlier}")
         # A group is one group however it is capitalised, and goes by its first spelling.
         key = unicodedata.normalize("NFKC", question.group).casefold().rstrip(".")
-        questions.append(replace(question, group=groups.setdefault(key, question.group)))
+        numbers = {name: value for name, value in sheet.numbers.get(number, {}).items() if name not in used}
+        questions.append(replace(question, group=groups.setdefault(key, question.group), fields=row | numbers))
     return questions, f"{path.name}: {_columns_note(sheet.headings, option_columns)}"
 
 

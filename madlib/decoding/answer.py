@@ -25,7 +25,7 @@ class Step:
 
     - `chosen`: its `token`, `text` and `probability`.
     - `branches`: the same for the favourite of each branch that was run.
-    - `logits`: with `keep_logits`, [vocab] for each of those branches and for `"fused"`.
+    - `logits`: with `keep_logits`, a NumPy array [vocab] for each of those branches and for `"fused"`.
     - `uncut_logits`: with `keep_logits`, the fused logits before any cutoff, penalty or temperature.
     """
 

@@ -24,8 +24,9 @@ class Evidence:
     - `probabilities[branch]`: of each of those tokens, then of all the rest as one.
     - `text_weights`: the `Weights` from self-assessment with neither stream.
     - `streams`: those of `"video"` and `"audio"` that the model was given.
-    - `question`: a dict with the `prompt` and, in a run, the `id`, the `group` and the other columns of its row.
-      A column whose name has answer, label, truth or correct in it is left out.
+    - `question`: a dict with the `prompt` and, in a run, the `id`, the `group` and the filled cells of its row.
+      Those of a table's file are text. The answer is left out, and so is any column that is called target or has
+      answer, label, truth, correct, gold, solution or expected in its name. A copy under another name is not.
     """
 
     choices: tuple[str, ...]

@@ -10,7 +10,7 @@ from torch import Tensor
 from madlib.common.errors import InputError
 from madlib.decoding.answer import Answer, Choice, Step
 from madlib.decoding.method import Logits, Method
-from madlib.decoding.request import NOT_FINITE, Request
+from madlib.decoding.request import Request
 from madlib.decoding.sampling import Sampler
 from madlib.options import Sampling
 
@@ -32,7 +32,7 @@ def generate(
 
     for yielded in islice(method.logits(request, tokens), max_new_tokens):
         logits = _checked(yielded, method)
-        fused = logits.fused
+        fused = logits.fused if logits.barred is None else logits.fused.masked_fill(logits.barred, -math.inf)
         branches = dict(logits.branches)
         if method.plausibility:
             if "av" not in branches:
@@ -40,7 +40,7 @@ def generate(
             fused = bar_implausible(fused, branches["av"], method.plausibility)
         fused = sampler.process(fused, tokens)
 
-        *favourites, chosen = _favourites(request, [*branches.values(), fused])
+        *favourites, chosen = _favourites(request, method, [*branches.values(), fused])
         if sampling.samples:
             chosen = _choice(request, *sampler.draw(fused))
         kept = {name: values.cpu().numpy() for name, values in (branches | {"fused": fused}).items() if keep_logits}
@@ -86,13 +86,13 @@ def _checked(yielded: Tensor | Logits, method: Method) -> Logits:
     return logits
 
 
-def _favourites(request: Request, rows: list[Tensor]) -> list[Choice]:
+def _favourites(request: Request, method: Method, rows: list[Tensor]) -> list[Choice]:
     """Each row's likeliest token, the lowest id in a tie. The one transfer here is a step's only wait for a GPU."""
     logits = torch.stack(rows).float()
     best, tokens = logits.max(dim=-1)
     ids, probabilities = torch.stack([tokens.float(), (best - logits.logsumexp(dim=-1)).exp()]).tolist()
     if not all(map(math.isfinite, probabilities)):
-        raise InputError(NOT_FINITE)
+        raise InputError(f"The logits of {method.name} are not finite. Check the method, and the model's dtype.")
     return [_choice(request, int(token), p) for token, p in zip(ids, probabilities, strict=True)]
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from inspect import getattr_static
+from inspect import getattr_static, signature
 from numbers import Real
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
@@ -29,12 +29,14 @@ class Logits:
 
     - `fused`: the logits that choose the token, [vocab].
     - `branches`: others, for `answer.steps`. `av`, if it is here, must be plain decoding's.
+    - `barred`: bool [vocab], for a cutoff of the method's own. A forced choice and `probabilities` ignore it.
     - `coefficients`: for `answer.coefficients`, if `fused` is a sum of the four branches.
     """
 
     fused: "Tensor"
     branches: Mapping[str, "Tensor"] = field(default_factory=dict)
     coefficients: Coefficients | None = None
+    barred: "Tensor | None" = None
 
 
 class Method(ABC):
@@ -88,6 +90,10 @@ class Method(ABC):
         if self.gamma is None:
             _check_finite("gamma", options.pop("gamma", 0))
         changed = copy(self)
+        arguments = {name: getattr(self, name) for name in signature(type(self)).parameters if hasattr(self, name)}
+        if any(options.get(name, value) is not value for name, value in arguments.items()):
+            # A subclass's own __init__ may derive other attributes from this one.
+            type(self).__init__(changed, **{name: options.get(name, value) for name, value in arguments.items()})
         changed._set_options(options)
         return changed
 
@@ -106,7 +112,7 @@ class Method(ABC):
                 raise InputError(f"{self.name} takes no {name}. Its options are {', '.join(self._option_names())}.")
             if isinstance(getattr(self, name), float):
                 value = _check_finite(name, value)
-            vars(self)[name] = value
+            object.__setattr__(self, name, value)  # also on a frozen dataclass
         if not 0 <= self.plausibility <= 1:
             raise InputError(f"plausibility must be between 0 and 1, not {self.plausibility!r}.")
 

@@ -43,6 +43,7 @@ class Request:
         self.choices = tuple(choices)
         self.clip, self.given = clip, clip.given
         self.missing_modality = adapter.missing_modality
+        self.evidence_reads = 0  # a run must know whether an answer may depend on its question's row
         self._history, self._query = history, query
         self._row = row or {"prompt": question}
         self._plain_branches: dict[tuple[BranchPrompt, ...], list[Branch]] = {}
@@ -67,6 +68,7 @@ class Request:
 
     def evidence(self, distortion: str = "removal") -> Evidence:
         """What a rule is given."""
+        self.evidence_reads += 1
         return make_evidence(self.stored_evidence(distortion), self.choices, self.text_weights, self._row)
 
     def branch_logits(
@@ -95,9 +97,13 @@ class Request:
         return self._branch(self.clip.prompt(name, distortion), question or self.question, **hooks)
 
     def forward(self, branches: Sequence[Branch], tokens: Sequence[int] = ()) -> Tensor:
-        """The next token's logits, [branch, vocab], from one packed forward over the tokens that each has not run."""
-        if len(set(branches)) < len(branches):
-            raise InputError("A branch can be in a forward only once. Make another with request.branch.")
+        """The next token's logits, [branch, vocab], from one packed forward over the tokens that each has not run.
+
+        In each layer, the branches' hooks are called in the order of the list.
+        """
+        are_branches = isinstance(branches, Sequence) and all(isinstance(each, Branch) for each in branches)
+        if not are_branches or not branches or len(set(branches)) < len(branches):
+            raise InputError("forward takes a list of what request.branch returns, with each in it once.")
         return self.adapter.decoder.forward(branches, tokens)
 
     def uncached_forward(self, branch: Branch, tokens: Sequence[int] = ()) -> Tensor:

@@ -1,7 +1,7 @@
 """The built-in methods. To add one, write its file here and put it in METHODS."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from madlib.common.errors import InputError
@@ -49,6 +49,8 @@ def as_method(method: MethodLike, **options: Any) -> Method:
         found = LinearMethod.of(method)
     elif isinstance(method, str) and method in METHODS:
         found = METHODS[method]
+    elif isinstance(method, Collection) and not isinstance(method, str):
+        raise InputError(f"A {type(method).__name__} is not a method. A run takes replies as a Series, indexed by id.")
     else:
         raise InputError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
     return found.with_options(**options)

@@ -1,5 +1,6 @@
 """What an error during recording costs: one question, or the rest of the run."""
 
+import traceback
 from pathlib import Path
 
 import torch
@@ -28,7 +29,10 @@ def failure(model: Model, question: Row, error: Exception) -> Row:
             f"Recording stopped at {question['video']}: the device {model.adapter.device} failed "
             f"({first_line(error)}). Nothing of that clip was stored, and the same command resumes the run."
         ) from error
-    reason = first_line(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+    reason = first_line(error)
+    if not isinstance(error, InputError):  # perhaps a bug in the user's method
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        reason = f"{type(error).__name__}: {reason} (in {frame.name}, line {frame.lineno})"
     return {"error": f"{reason}.", "bad_input": isinstance(error, BadInput)}
 
 

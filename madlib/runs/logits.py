@@ -1,5 +1,6 @@
 """The stored logits of a run, laid end to end so that a rule is replayed for every question at once."""
 
+from collections.abc import Container
 from functools import cached_property
 
 import numpy as np
@@ -130,11 +131,13 @@ class StoredLogits:
         rows = [method.coefficients(Weights(*row), each) for row, each in zip(weights.tolist(), evidence, strict=True)]
         return np.array(rows).reshape(-1, len(BRANCHES))
 
-    def answer_keys(self, method: RunMethod, query: int = 0) -> list[AnswerKey]:
+    def answer_keys(self, method: RunMethod, stored: Container[AnswerKey]) -> list[AnswerKey]:
         """For every question, the key of the answer that this method generates."""
         coefficients = {}
         if method.rule:
-            rows = self.coefficients(method.rule, query).tolist()
-            coefficients = dict(zip(self.recorded.tolist(), rows, strict=True))
-        keys = self._questions["key"].tolist()
-        return [method.answer_key(key, coefficients.get(row, ())) for row, key in enumerate(keys)]
+            coefficients = dict(zip(self.recorded.tolist(), self.coefficients(method.rule, 0).tolist(), strict=True))
+        keys = [method.answer_key(key, coefficients.get(row, ())) for row, key in enumerate(self._questions["key"])]
+        if method.version:
+            row_keys = map(method.row_answer_key, self._questions.to_dict("records"))
+            keys = [row_key if row_key in stored else key for key, row_key in zip(keys, row_keys, strict=True)]
+        return keys

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from madlib.benchmarks.question import evidence_row
 from madlib.decoding.method import Method
 from madlib.methods import LinearMethod, MethodLike, as_method
 from madlib.runs.digests import digest
@@ -22,7 +23,8 @@ class RunMethod:
         alpha = settings["alphas"].get(method) if isinstance(method, str) else None
         self.method = as_method(method, gamma=gamma, alpha=alpha, plausibility=settings["plausibility"])
         self.name, self.gamma = self.method.name, self.method.gamma
-        self.version = version(method) if isinstance(method, Method) else None
+        # Gamma is a part of the key in its own right, however it was given.
+        self.version = version(method.with_options(gamma=1.0)) if isinstance(method, Method) else None
 
         if getattr(self.method, "distortion", "") is None:
             self.method = self.method.with_options(distortion=settings["distortion"])
@@ -43,3 +45,7 @@ class RunMethod:
         """A rule's answer depends only on its coefficients, so they are its version for that question."""
         answer_version = digest(*coefficients) if self.rule else self.version
         return AnswerKey(question_key, self.name, self.gamma, answer_version)
+
+    def row_answer_key(self, question: Mapping[str, Any]) -> AnswerKey:
+        """The key of an answer for which a Method read the evidence, and so perhaps the question's row."""
+        return AnswerKey(question["key"], self.name, self.gamma, f"{self.version}-{digest(evidence_row(question))}")

@@ -68,7 +68,8 @@ class Passes:
                         failures += 1
                         if failures <= FAILURES_LOGGED:
                             bar.clear()
-                            logger.warning("Question %s failed: %s", failed["id"], failed["error"])
+                            under = f" under {failed['method']}" if "method" in failed else ""
+                            logger.warning("Question %s failed%s: %s", failed["id"], under, failed["error"])
                         bar.set_postfix(failed=failures, refresh=False)
                 bar.update(len(clip_tasks))
         return waited
@@ -175,7 +176,10 @@ class Passes:
             record["version"] = method.answer_key(question["key"], method.rule.coefficients_for(request)).version
         sampling = self._options.sampling
         sampling = replace(sampling, seed=int(digest(int(sampling.seed or 0), question["key"])[:15], 16))
+        evidence_reads = request.evidence_reads
         answer = generate(request, method.method, question["max_tokens"], sampling, keep_logits=bool(request.choices))
+        if method.version and request.evidence_reads > evidence_reads:
+            record["version"] = method.row_answer_key(question).version
         record |= {
             "tokens": answer.tokens,
             "text": answer.text,

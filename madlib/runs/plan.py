@@ -1,7 +1,7 @@
 """What a recording has to do: its questions, and what the run lacks of them. Free of torch."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +80,7 @@ def pending_tasks(
     """A task for each question that lacks logits for so many queries, or lacks a generated answer."""
     logits = {record["key"]: record for record in store.records("logits", summary=True).to_pylist()}
     answers = {answer_key(record): record for record in store.records("answers", summary=True).to_pylist()}
-    answer_keys = [_answer_keys(store, questions, method) for method in methods]
+    answer_keys = [_answer_keys(store, questions, method, answers) for method in methods]
     planned: set[str | AnswerKey] = set()  # questions that ask the same of the same clip share their records
 
     tasks = []
@@ -95,7 +95,7 @@ def pending_tasks(
         for method, keys in zip(methods, answer_keys, strict=True):
             if not method.generates(question["max_tokens"]):
                 continue
-            if keys[row] in planned and not method.rule:  # a rule may tell such questions apart by their rows
+            if keys[row] in planned and method.is_built_in:  # a user's may tell them apart by their rows
                 continue
             answer = answers.get(keys[row])
             if not answer or (answer["error"] and retry(answer)):
@@ -112,10 +112,12 @@ def answer_key(record: Row) -> AnswerKey:
     return AnswerKey(*(record[name] for name in AnswerKey._fields))
 
 
-def _answer_keys(store: Store, questions: list[Row], method: RunMethod) -> list[AnswerKey]:
-    if method.rule and store.exists:
+def _answer_keys(
+    store: Store, questions: list[Row], method: RunMethod, stored: Container[AnswerKey]
+) -> list[AnswerKey]:
+    if not method.is_built_in and store.exists:
         logits = StoredLogits(store.records("logits"), pd.DataFrame(questions), store.settings()["missing_modality"])
-        return logits.answer_keys(method)
+        return logits.answer_keys(method, stored)
     return [method.answer_key(question["key"]) for question in questions]
 
 

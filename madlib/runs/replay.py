@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 from string import ascii_uppercase
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from madlib.runs.settings import Settings
 from madlib.runs.store import Store
 
 LETTERS = np.array(list(ascii_uppercase), object)
+BARRED = np.float64(-1e30)  # finite, because -inf stands for a choice that a question does not offer
 
 
 class NotGenerated(InputError):
@@ -50,7 +52,7 @@ class Replay:
             replies.tokens[row] = answer["tokens"][0] if answer.get("tokens") else -1
             replies.texts[row] = answer.get("text")
             replies.errors[row] = answer["error"]
-            if self.forced[row] and not answer["error"]:
+            if self.forced[row] and not answer["error"] and np.isfinite(answer["choice_logits"]).any():
                 replies.letters[row] = LETTERS[np.argmax(answer["choice_logits"])]
         return replies
 
@@ -60,13 +62,14 @@ class Replay:
         if (coefficients := self._coefficients(method, query, wanted)) is not None:
             fused = np.split(logits.choices.fused(coefficients[logits.with_choices]), logits.choices.starts[1:])
             stored = dict(zip(logits.recorded[logits.with_choices].tolist(), fused, strict=False))
-            found = {row: stored.get(row) for row in logits.recorded[wanted[logits.recorded]].tolist()}
+            found: dict[int, Any] = {row: stored.get(row) for row in logits.recorded[wanted[logits.recorded]].tolist()}
         else:
             answers = self.generated(method, query, wanted)
             found = {row: answer["choice_logits"] for row, answer in answers.items() if not answer["error"]}
         if any(values is None for values in found.values()):
             raise InputError(LACKS.format("logits for their choices"))
-        return {row: np.array(values, float) for row, values in found.items()}
+        # A method may have barred a choice. If it barred them all, the question has no probabilities.
+        return {row: np.maximum(values, BARRED) for row, values in found.items() if np.isfinite(values).any()}
 
     def generated(self, method: RunMethod, query: int, wanted: np.ndarray) -> dict[int, Row]:
         """The stored answers, by row, of the wanted questions that cannot be replayed."""
@@ -78,7 +81,7 @@ class Replay:
                 "These answers were generated token by token, so another query cannot be replayed on them. "
                 "Use model.ask, or run.one_token() for the other questions."
             )
-        keys = self.logits.answer_keys(method)
+        keys = self.logits.answer_keys(method, self.answers)
         errors = self.logits.errors
         if method.is_built_in:  # its unfinished questions count as failed
             is_recorded = [method.name, method.gamma] in self._settings["generated"]
@@ -111,10 +114,11 @@ class Replay:
         if method.is_built_in:
             gamma = "" if method.gamma is None else f" --gammas {method.gamma:g}"
             return f"{cause}, and these were not recorded. {self._remedy(f'--methods {method.name}{gamma}')}"
+        at_gamma = "" if method.gamma is None else f" and at gamma {method.gamma:g}"
         other_way = ", or use run.one_token() for the other questions" if method.replayed else ""
         return (
-            f"{cause}, and those of your own {method.name}, as it is now, were not recorded. "
-            f"Give it in `methods` to the madlib.record call that made {self._folder}{other_way}."
+            f"{cause}, and those of your own {method.name}, as it is now{at_gamma}, were not recorded. "
+            f"Give it in `methods` and `gammas` to the madlib.record call that made {self._folder}{other_way}."
         )
 
     def _remedy(self, options: str) -> str:

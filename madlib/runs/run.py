@@ -146,7 +146,8 @@ class Run:
     def probabilities(self, method: MethodLike = "mad", gamma: float | None = None, query: int = 0) -> pd.DataFrame:
         """The softmax of the choices' fused logits, by id, for each yes/no and letter question that did not fail.
 
-        There is a column for each choice, and 0 where a question lacks it. No cutoff or temperature is applied.
+        There is a column for each choice, and 0 where a question lacks it. No cutoff or temperature is applied. A
+        question is left out if your own method gave all its choices -inf.
         """
         logits = self._choice_logits(method, gamma, query)
         ids = pd.Index(self.questions["id"][logits.index])

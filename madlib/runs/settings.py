@@ -154,4 +154,6 @@ def _check_same(folder: Path, before: Settings, now: Settings) -> None:
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None and value != ()}
+    """Without those that are None or an empty tuple."""
+    filled = {name: (value or None) if isinstance(value, tuple) else value for name, value in options.items()}
+    return {name: value for name, value in filled.items() if value is not None}

@@ -4,7 +4,8 @@ import hashlib
 import re
 import sys
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
+from inspect import getattr_static
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -48,10 +49,12 @@ def _described(value: Any, seen: set[int], is_root: bool = False) -> Any:
         return describe([value.func, value.args, value.keywords])
     if isinstance(value, MethodType):
         return describe([value.__func__, value.__self__])
-    if isinstance(value, staticmethod | classmethod | property):
-        return describe(value.fget if isinstance(value, property) else value.__func__)
+    if isinstance(value, property | cached_property):
+        return describe(value.fget if isinstance(value, property) else value.func)
+    if getattr_static(value, "__wrapped__", None):  # as by lru_cache or staticmethod
+        return describe(value.__wrapped__)
     if is_root or _is_users(type(value)):
-        return describe([type(value), getattr(value, "__dict__", None)])
+        return describe([type(value), object.__getstate__(value)])  # its attributes, also those in slots
     return _library_object(value)
 
 

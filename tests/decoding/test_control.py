@@ -74,9 +74,16 @@ def test_qwens_frames_are_those_asked_for(model, oracle, tmp_path):
 def test_every_adapter_keeps_to_the_frame_budget(families, tmp_path, family):
     film = write_film(tmp_path / "a.mkv", random_frames(20, 96, 128), 10, random_sound(2))
     model = madlib.load(families[family], dtype="float32")
-    limits = Frames(), Frames(max_frames=2), Frames(fps=3), Frames(fps=5, max_frames=4), Frames(max_pixels=4200)
-    usual, fewer, faster, both, smaller = (ask(model, film, frames=each, max_new_tokens=1) for each in limits)
-    assert [len(each.given.frame_times) for each in (fewer, faster, both)] == [2, 6, 4]
+    limits = (
+        Frames(),
+        Frames(max_frames=2),
+        Frames(fps=3),
+        Frames(fps=1),
+        Frames(fps=5, max_frames=4),
+        Frames(max_pixels=4200),
+    )
+    usual, fewer, faster, slower, both, smaller = (ask(model, film, frames=each, max_new_tokens=1) for each in limits)
+    assert [len(each.given.frame_times) for each in (fewer, faster, slower, both)] == [2, 6, 2, 4]
     assert fewer.given.video_tokens < usual.given.video_tokens
     assert family == "videollama2" or smaller.given.video_tokens < usual.given.video_tokens  # which has one size
     assert np.abs(smaller.steps[0].logits["v"] - usual.steps[0].logits["v"]).max() > 1e-3
@@ -133,7 +140,10 @@ def table(film):
 
 
 def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, film, table, tmp_path):
-    prompt, frames = Prompt("Be brief.", HISTORY, {"yes-no": "Yes or no?", "letter": ""}), Frames(max_frames=2)
+    prompt, frames = (
+        Prompt("Be brief.", HISTORY, {"yes-no": "Yes or no?", "letter": ""}),
+        Frames(max_frames=np.int64(2)),
+    )
     run = madlib.record("table", table, model, tmp_path, prompt=prompt, frames=frames)
     assert run.questions["prompt"].tolist()[:2] == ["Is it red? Yes or no?", "Which?\nA. a dog\nB. a cat"]
     assert (run.settings["prompt"]["history"][0], run.settings["frames"]) == (list(HISTORY[0]), {"max_frames": 2})

@@ -35,7 +35,7 @@ def test_each_further_token_is_one_forward_over_one_token_a_branch(model, film):
     assert lengths == [4, 4, 4]
 
 
-@pytest.mark.parametrize("tokens", [["Yes"], [-1], [10**6], [1.5], "Yes"])
+@pytest.mark.parametrize("tokens", [["Yes"], [-1], [10**6], [1.5], "Yes", None, torch.tensor([[4, 5]])])
 def test_tokens_that_are_no_ids_are_refused(model, film, tokens):
     with pytest.raises(madlib.InputError, match="list of ids"):
         model.branch_logits(film, QUESTION, tokens)
@@ -44,3 +44,15 @@ def test_tokens_that_are_no_ids_are_refused(model, film, tokens):
 def test_ask_many_gives_each_questions_answer(model, film):
     questions, options = [QUESTION, "What?"], {"method": "argmax", "max_new_tokens": 4}
     assert model.ask_many(film, questions, **options) == [model.ask(film, each, **options) for each in questions]
+
+
+def test_choices_that_begin_with_one_token_are_refused(demo, film):
+    with pytest.raises(madlib.InputError, match="cannot tell the choices"):
+        demo.ask(film, QUESTION, choices=("a duck", "a dog"))
+
+
+def test_a_callers_autocast_changes_nothing(model, film):
+    with torch.autocast(model.adapter.device.type, torch.bfloat16):
+        inside = model.branch_logits(film, QUESTION)
+    model.forget()
+    np.testing.assert_equal(inside, model.branch_logits(film, QUESTION))

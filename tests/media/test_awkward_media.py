@@ -129,5 +129,5 @@ def test_given_says_which_track_was_heard(demo, media, tmp_path):
     assert demo.ask(path, "Is it?", media / "mono_16k.wav", max_new_tokens=1).given.notes == ()
     (tmp_path / "t.csv").write_text(f"video,question,answer\n{path},Is it?,yes")
     assert (
-        "sound track 1 of 2" in madlib.record("table", tmp_path / "t.csv", demo, tmp_path / "run").question(0)["given"]
+        "audio track 1 of 2" in madlib.record("table", tmp_path / "t.csv", demo, tmp_path / "run").question(0)["given"]
     )

@@ -1,5 +1,6 @@
 """A user's Method, with each of its hooks, against the same edits made to stock transformers with no cache."""
 
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -91,7 +92,7 @@ class Blindfold(madlib.Method):
 
     def logits(self, request, tokens):
         def hide(layer, allowed):
-            allowed[0 if self.cached else blind.text_start :, blind.video] = False
+            allowed[max(blind.text_start - blind.start, 0) :, blind.video] = False
 
         plain, blind = request.branch("av"), request.branch("av", on_mask=hide)
         while True:
@@ -185,17 +186,21 @@ def test_options_a_cutoff_and_mistakes(model, film):
 
 
 SOURCE = """
-import madlib, torch
+import dataclasses, functools, madlib, torch
 SIGN = 1
 probe = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
 probe.weight.fill_(2)
 def scaled(z, scale):
     return scale * z * probe.weight.item()
+@functools.cache
+def branch():
+    return "av"
+@dataclasses.dataclass(slots=True)
 class Mine(madlib.Method):
-    scale = 1.0
+    scale: float = 1.0
     def logits(self, request, tokens):
         while True:
-            yield scaled(request.branch_logits(tokens)["av"], SIGN * self.scale)
+            yield scaled(request.branch_logits(tokens)[branch()], SIGN * self.scale)
 method = Mine()
 """
 
@@ -240,3 +245,72 @@ def test_a_built_in_method_is_named_only_in_its_own_file_and_the_list():
         if "avcd" in path.read_text("utf-8").lower()
     }
     assert naming == {"methods/avcd.py", "methods/__init__.py"}
+
+
+def test_a_method_that_reads_its_row_answers_again_when_the_row_changes(model, film, tmp_path):
+    class ByRow(madlib.Method):
+        def logits(self, request, tokens):
+            branch = "v" if request.evidence().question["visual"] else "a"
+            while True:
+                yield request.branch_logits(tokens)[branch]
+
+    def texts(*visual):
+        table = pd.DataFrame({"video": film, "question": "What?", "answer": "a dog", "visual": visual})
+        return madlib.record("table", table, model, tmp_path, methods=[ByRow()]).predict(ByRow())["text"].tolist()
+
+    seen, heard = texts(True, False)
+    assert texts(False, True) == [heard, seen] != [seen, heard]
+
+
+def test_gamma_reaches_a_methods_own_init_and_is_one_key_however_it_is_given(model, film, tmp_path):
+    class Halved(madlib.Method):
+        def __init__(self, gamma=2.0):
+            self.gamma, self.half = gamma, gamma / 2
+
+        def logits(self, request, tokens):
+            while True:
+                yield self.half * request.branch_logits(tokens)["av"]
+
+    table = pd.DataFrame({"video": [film], "question": "Is it?", "answer": "yes"})
+    run = madlib.record("table", table, model, tmp_path, methods=[Halved()], gammas=[-2])
+    assert run.predict(Halved(-2)).equals(run.predict(lambda w, g: {"av": -1}))
+    with pytest.raises(madlib.InputError, match=r"at gamma 3.*`gammas`"):
+        run.score(Halved(), gamma=3)
+
+
+def test_barred_choices_are_not_taken_for_the_first_letter(model, film, tmp_path):
+    class OneToken(madlib.Method):
+        as_mask = False
+
+        def logits(self, request, tokens):
+            z = request.branch_logits(tokens)["av"]
+            barred = torch.arange(len(z), device=z.device) != 7
+            yield madlib.Logits(z, barred=barred) if self.as_mask else z.masked_fill(barred, -torch.inf)
+
+    table = pd.DataFrame({"video": film, "question": ["Which?", "What?"], "A": "dog", "B": "cat", "answer": ["A", "B"]})
+    run = madlib.record("table", table, model, tmp_path, methods=[OneToken(), OneToken(as_mask=True)])
+    assert (set(run.predict(OneToken())["prediction"]), len(run.probabilities(OneToken()))) == ({"unparsed"}, 0)
+    assert run.calibration(OneToken()).empty
+    assert run.predict(OneToken(as_mask=True))["token"].tolist() == [7, 7]
+    pd.testing.assert_frame_equal(run.probabilities(OneToken(as_mask=True)), run.probabilities("base"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda request: request.forward(["av"]), "a list of what request.branch returns"),
+        (lambda request: request.forward([request.branch("av", on_layer=lambda _, new: new[-1])]), "A hook must"),
+        (lambda request: request.branch("audio"), "no branch 'audio'"),
+        (lambda request: request.branch("a", "blur"), "Unknown distortion"),
+        (lambda request: request.branch_logits()["av"] * torch.nan, "logits of Faulty are not finite"),
+        (lambda request: {}["x"], r"KeyError: 'x' \(in <lambda>, line \d+\)"),
+    ],
+)
+def test_a_methods_mistake_is_named(model, film, tmp_path, caplog, mistake, cause):
+    class Faulty(madlib.Method):
+        def logits(self, request, tokens):
+            yield mistake(request)
+
+    table = pd.DataFrame({"video": [film], "question": "Is it?", "answer": "yes"})
+    assert madlib.record("table", table, model, tmp_path, methods=[Faulty()]).score(Faulty())["failed"].all()
+    assert re.search(f"failed under Faulty: .*{cause}", caplog.text)

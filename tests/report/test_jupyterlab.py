@@ -47,7 +47,8 @@ def test_the_explorer_and_the_browser(lab, cmm_run, tmp_path):
     source = (
         "import madlib\nfrom madlib.report import Explorer, RunBrowser, show\n"
         f"run = madlib.Run({str(cmm_run.folder)!r})\n"
-        "show(Explorer(madlib.load('demo'), run=run))\nshow(RunBrowser(run))"
+        "def surest(w, g, evidence):\n    return {min(evidence.entropy, key=evidence.entropy.get): 7}\n"
+        "show(Explorer(madlib.load('demo'), run=run, methods=[surest]))\nshow(RunBrowser(run, methods=[surest]))"
     )
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
@@ -73,6 +74,9 @@ def test_the_explorer_and_the_browser(lab, cmm_run, tmp_path):
         explorer.get_by_label("Question").fill("Do you hear a duck quacking?")
         explorer.get_by_role("button", name="Ask").click()
         expect(explorer).to_contain_text("4 frames at 84x84")
+        for widget in (explorer, browser):
+            expect(widget).to_contain_text("+7.00")
+        browser.get_by_label("Method").select_option("mad")
         assert explorer.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)") == [96] * 4
         for method, answer in (("base", "Yes"), ("single-stream", "No")):
             explorer.get_by_label("Method").select_option(method)
@@ -90,5 +94,7 @@ def test_the_explorer_and_the_browser(lab, cmm_run, tmp_path):
         page.wait_for_function(
             "[...document.querySelectorAll('audio')].filter(sound => sound.duration > 1).length == 2"
         )
+        browser.get_by_label("Method").select_option("surest")
+        expect(browser).to_contain_text("+7.00")
         if folder := os.environ.get("MADLIB_SCREENSHOTS"):
             page.screenshot(path=Path(folder, "widgets.png"))

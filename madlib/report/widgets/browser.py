@@ -50,7 +50,7 @@ class RunBrowser:
         if self.questions.options:
             self.questions.index = 0
         else:
-            self._shown, self.question.value = None, "<p>There is no such question.</p>"
+            self._shown, self.question.value = None, "<p>No question is of this kind.</p>"
             self.controls.clear()
 
     def _list(self, _: object = None) -> None:
