@@ -15,11 +15,11 @@ def write_omnibench(folder, embedded=False):
     """GitHub's layout, or the hub's."""
     rows = []
     for index, options in enumerate([["A duck.", "A dog.", "A cat.", "A car."], "A. red B. blue C. green D. brown"]):
-        scene, picture = Scene("duck", "dog", seed=index), io.BytesIO()
-        Image.fromarray(next(scene.frames([0]))).save(picture, "PNG")
+        scene, image = Scene("duck", "dog", seed=index), io.BytesIO()
+        Image.fromarray(next(scene.frames([0]))).save(image, "PNG")
         folder.mkdir(parents=True, exist_ok=True)
         sound = Scene(None, "dog", seed=index).write(folder / "sound")
-        media = {"image": (f"{index}.png", picture.getvalue()), "audio": (f"{index}.m4a", sound.read_bytes())}
+        media = {"image": (f"{index}.png", image.getvalue()), "audio": (f"{index}.m4a", sound.read_bytes())}
         sound.unlink()
         row = {"index": index, "task type": "Naming", "audio type": ["speech", "music"][index], "question": "Which?\n"}
         row |= {"options": str(options) if embedded else options, "answer": ["A dog.", "Green "][index]}

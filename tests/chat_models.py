@@ -140,28 +140,28 @@ def write_qwen3_omni(folder):
 
 
 class Qwen3Oracle(Oracle):
-    """A picture is (resized frames, their rate)."""
+    """A visual input is (resized frames, their rate)."""
 
     def __init__(self, folder):
         self.processor = tf.Qwen3OmniMoeProcessor.from_pretrained(folder)
         self.network = tf.Qwen3OmniMoeThinkerForConditionalGeneration.from_pretrained(folder)
 
-    def inputs(self, text, picture, sound):
-        both, options = picture is not None and sound is not None, {} if sound is None else {"audio": [sound]}
-        if picture is not None:
-            options |= {"videos": [picture[0]], "fps": picture[1], "do_resize": False}
+    def inputs(self, text, visual, sound):
+        both, options = visual is not None and sound is not None, {} if sound is None else {"audio": [sound]}
+        if visual is not None:
+            options |= {"videos": [visual[0]], "fps": visual[1], "do_resize": False}
         if both and hasattr(self.processor, "load_audio_from_video"):
             options |= {"load_audio_from_video": True, "audio_from_video_indices": [0]}
         elif both:
             options["use_audio_in_video"] = True
-        kinds = ["video"] if picture is not None else ["audio"] * (sound is not None)
+        kinds = ["video"] if visual is not None else ["audio"] * (sound is not None)
         chat = [{"role": "user", "content": [*({"type": kind} for kind in kinds), {"type": "text", "text": text}]}]
         prompt = self.processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
         return dict(self.processor(text=prompt, return_tensors="pt", **options), use_audio_in_video=both)
 
 
 class ChatOracle(Oracle):
-    """A picture is a PIL image, or (all of a film's frames, their rate), from which the stock processor chooses."""
+    """A visual input is a PIL image, or (all of a video's frames, their rate), from which the stock processor chooses."""
 
     def __init__(self, name, space="", senses=(1, 1, 1)):
         self.senses = senses
@@ -169,12 +169,12 @@ class ChatOracle(Oracle):
         self.network = tf.AutoModelForMultimodalLM.from_pretrained(name, dtype=torch.float32)
         self.words = [space + word for word in self.words]
 
-    def inputs(self, text, picture, sound):
+    def inputs(self, text, visual, sound):
         kinds, options = [], {}
-        if isinstance(picture, Image.Image):
-            kinds, options = ["image"], {"images": [[picture]]}
-        elif picture is not None:
-            frames, rate = picture
+        if isinstance(visual, Image.Image):
+            kinds, options = ["image"], {"images": [[visual]]}
+        elif visual is not None:
+            frames, rate = visual
             metadata = {"total_num_frames": len(frames), "fps": rate, "duration": len(frames) / rate}
             kinds, options = ["video"], {"videos": [[frames]], "video_metadata": [metadata], "do_sample_frames": True}
         if sound is not None:

@@ -11,7 +11,7 @@ def random_frames(count, height=48, width=64, seed=0):
     return tiles.repeat(8, axis=1).repeat(8, axis=2)
 
 
-def random_sound(seconds, seed=0):
+def random_audio(seconds, seed=0):
     """A wandering tone in noise, at 16 kHz, in whole 16-bit steps."""
     rng, count = np.random.default_rng(seed), round(seconds * 16000)
     pitch = np.interp(np.arange(count), np.linspace(0, count, 12), rng.uniform(200, 4000, 12))
@@ -26,7 +26,7 @@ def write_wav(path, sound):
     return path
 
 
-def write_film(path, frames, rate, sound=None, codec="ffv1", pixel_format="bgr0", options=None):
+def write_clip(path, frames, rate, sound=None, codec="ffv1", pixel_format="bgr0", options=None):
     with av.open(str(path), "w") as container:
         video = container.add_stream(codec, rate, options)
         video.cctx.height, video.cctx.width, video.cctx.pix_fmt = *frames.shape[1:3], pixel_format

@@ -8,7 +8,7 @@ from pathlib import Path
 import chat_models
 import pytest
 from benchmark_files import write_music_avqa, write_omnibench
-from clips import random_frames, random_sound, write_film
+from clips import random_audio, random_frames, write_clip
 from hypothesis import HealthCheck, settings
 from oracle import QwenOracle
 
@@ -49,8 +49,8 @@ def oracle(checkpoint):
 
 
 @pytest.fixture(scope="session")
-def film(tmp_path_factory):
-    return write_film(tmp_path_factory.mktemp("film") / "film.mkv", random_frames(20), 10, random_sound(2))
+def clip_path(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("film") / "film.mkv", random_frames(20), 10, random_audio(2))
 
 
 @pytest.fixture(scope="session", autouse=True)

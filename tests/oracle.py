@@ -27,7 +27,7 @@ def equation_9(z, w, gamma):
 
 
 class Oracle:
-    """Subclasses give `network`, `processor`, and `inputs(text, picture, sound)` for the stock forward."""
+    """Subclasses give `network`, `processor`, and `inputs(text, video, sound)` for the stock forward."""
 
     words = ("both", "video", "audio")
     senses = (1, 1, 1)  # 0 for a word that names a sense which the model lacks
@@ -42,13 +42,13 @@ class Oracle:
         self.network.base_model.rope_deltas = None  # no state from the last pass
         return self.network(**inputs, use_cache=False).logits[0, -1].float().numpy()
 
-    def mad(self, question, picture=None, sound=None, gamma=2.5, steps=10):
+    def mad(self, question, video=None, sound=None, gamma=2.5, steps=10):
         """Weights, tokens, and logits [step, vocab] for each branch and fused."""
         word_ids = [self.processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in self.words]
-        odds = np.exp(self.next_logits(self.inputs(ASSESS.format(question), picture, sound), [])[word_ids])
+        odds = np.exp(self.next_logits(self.inputs(ASSESS.format(question), video, sound), [])[word_ids])
         odds *= self.senses
         weights = dict(zip(("av", "v", "a"), (odds / odds.sum()).tolist(), strict=True))
-        streams = {"av": (picture, sound), "v": (picture, None), "a": (None, sound), "t": (None, None)}
+        streams = {"av": (video, sound), "v": (video, None), "a": (None, sound), "t": (None, None)}
         branches = {name: self.inputs(question, *given) for name, given in streams.items()}
         tokens, history = [], []
         while len(tokens) < steps and self.processor.tokenizer.eos_token_id not in tokens:
@@ -59,19 +59,19 @@ class Oracle:
 
 
 class QwenOracle(Oracle):
-    """A picture is a PIL image, or (frames [time, 3, height, width], their rate)."""
+    """A video is a PIL image, or (frames [time, 3, height, width], their rate)."""
 
     def __init__(self, folder, weights=True):
         self.processor = Qwen2_5OmniProcessor.from_pretrained(folder)
         if weights:
             self.network = Qwen2_5OmniThinkerForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
 
-    def inputs(self, text, picture, sound):
+    def inputs(self, text, video, sound):
         kinds, options = [], {}
-        if isinstance(picture, Image.Image):
-            kinds, options = ["image"], {"images": [picture]}
-        elif picture is not None:
-            kinds, options = ["video"], {"videos": [picture[0]], "fps": picture[1], "do_resize": False}
+        if isinstance(video, Image.Image):
+            kinds, options = ["image"], {"images": [video]}
+        elif video is not None:
+            kinds, options = ["video"], {"videos": [video[0]], "fps": video[1], "do_resize": False}
         interleaved = kinds == ["video"] and sound is not None
         if sound is not None:
             options |= {"audio": [sound], "audio_kwargs": {"max_length": max(300 * 16000, len(sound) + 16000)}}
@@ -89,7 +89,7 @@ class QwenOracle(Oracle):
 
 
 def recipe_video(frames, rate):
-    """What qwen-omni-utils makes of all of a film's frames, uint8 [time, height, width, 3]."""
+    """What qwen-omni-utils makes of all of a video's frames, uint8 [time, height, width, 3]."""
     count = math.floor(min(max(len(frames) / rate * 2, 4), 768, len(frames)) / 2) * 2
     chosen = frames[torch.linspace(0, len(frames) - 1, count).round().long().numpy()]
     return resized(chosen, _recipe_size(*frames.shape[1:3], 128, 768)), 2.0

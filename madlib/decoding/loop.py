@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -83,7 +84,7 @@ def _checked(yielded: Tensor | Logits, method: Method) -> Logits:
     if not isinstance(logits.fused, Tensor) or logits.fused.ndim != 1:
         found = list(logits.fused.shape) if isinstance(logits.fused, Tensor) else type(logits.fused).__name__
         raise InputError(f"The method {method.name} must yield a tensor of logits, [vocab], not {found}.")
-    return logits
+    return replace(logits, fused=logits.fused.float())
 
 
 def _favourites(request: Request, method: Method, rows: list[Tensor]) -> list[Choice]:

@@ -38,6 +38,8 @@ class LinearMethod(Method):
         """The method of this function."""
         method = cls()
         vars(method).update({"rule": rule, "name": _rule_name(rule)} | options)
+        if (third := _evidence_parameter(rule)) and third.kind is third.KEYWORD_ONLY:
+            method.rule = lambda weights, gamma, evidence: rule(weights, gamma, **{third.name: evidence})
         return method
 
     @property
@@ -47,11 +49,7 @@ class LinearMethod(Method):
     @property
     def needs_evidence(self) -> bool:
         """Whether the rule has a third parameter with no default."""
-        parameters = list(inspect.signature(self.rule).parameters.values())
-        if len(parameters) < 3:
-            return False
-        third = parameters[2]
-        return third.default is third.empty and third.kind not in (third.VAR_POSITIONAL, third.VAR_KEYWORD)
+        return _evidence_parameter(self.rule) is not None
 
     def coefficients(self, weights: Weights, evidence: "Evidence | None" = None) -> Coefficients:
         """Apply the rule, and check what it returns."""
@@ -85,6 +83,13 @@ class LinearMethod(Method):
         super()._set_options(options)
         if self.distortion not in (None, *DISTORTIONS):
             raise InputError(f"Unknown distortion {self.distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
+
+
+def _evidence_parameter(rule: Rule) -> inspect.Parameter | None:
+    for third in list(inspect.signature(rule).parameters.values())[2:3]:
+        if third.default is third.empty and third.kind not in (third.VAR_POSITIONAL, third.VAR_KEYWORD):
+            return third
+    return None
 
 
 def _rule_name(rule: Rule) -> str:

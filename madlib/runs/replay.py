@@ -1,7 +1,6 @@
 """What a method says to each question of a run: worked out from the stored logits, or looked up where it generated."""
 
 import shlex
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
@@ -15,7 +14,6 @@ from madlib.runs.logits import LACKS, NOT_RECORDED, StoredLogits
 from madlib.runs.methods import RunMethod
 from madlib.runs.plan import answer_key
 from madlib.runs.replies import Replies
-from madlib.runs.settings import Settings
 from madlib.runs.store import Store
 
 LETTERS = np.array(list(ascii_uppercase), object)
@@ -29,8 +27,8 @@ class NotGenerated(InputError):
 class Replay:
     """`wanted`, below, is a mask of the questions whose answers are needed."""
 
-    def __init__(self, store: Store, settings: Settings, questions: pd.DataFrame) -> None:
-        self._folder: Path = store.folder
+    def __init__(self, store: Store, settings: dict[str, Any], questions: pd.DataFrame) -> None:
+        self._folder = store.folder
         self._settings = settings
         self.logits = StoredLogits(store.records("logits"), questions, settings["missing_modality"])
         self.answers = {answer_key(answer): answer for answer in store.records("answers").to_pylist()}

@@ -54,7 +54,8 @@ def _described(value: Any, seen: set[int], is_root: bool = False) -> Any:
     if getattr_static(value, "__wrapped__", None):  # as by lru_cache or staticmethod
         return describe(value.__wrapped__)
     if is_root or _is_users(type(value)):
-        return describe([type(value), object.__getstate__(value)])  # its attributes, also those in slots
+        state = object.__getstate__(value)  # its attributes, also those in slots
+        return describe([type(value), sorted(state.items()) if isinstance(state, dict) else state])
     return _library_object(value)
 
 

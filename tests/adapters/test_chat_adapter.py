@@ -3,7 +3,7 @@
 import pytest
 import torch
 from chat_models import ChatOracle, Qwen3Oracle
-from clips import random_frames, random_sound, write_film, write_wav
+from clips import random_audio, random_frames, write_clip, write_wav
 from huggingface_hub import hf_hub_download
 from oracle import assert_agrees, resized
 from PIL import Image
@@ -12,7 +12,7 @@ import madlib
 from madlib.demo import Scene
 
 QUESTION = "Is the dog barking?"
-FRAMES, SOUND = random_frames(20), random_sound(2)  # what the `film` fixture holds
+FRAMES, AUDIO = random_frames(20), random_audio(2)  # what the `clip_path` fixture holds
 SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 
@@ -20,27 +20,29 @@ def ask(model, path, question=QUESTION, **options):
     return model.ask(path, question, **{"max_new_tokens": 10, "keep_logits": True, **options})
 
 
-def test_a_model_with_both_senses_is_exact_and_encodes_each_stream_once(folders, film):
+def test_a_model_with_both_modalities_is_exact_and_encodes_each_stream_once(folders, clip_path):
     model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
     encoded = []
     for modality in ("image", "audio"):
         first_part = next(model.adapter.network.get_encoder(modality).children())
         first_part.register_forward_hook(lambda *_, modality=modality: encoded.append(modality))
     for question in (QUESTION, "What?"):
-        assert_agrees(ask(model, film, question), oracle.mad(question, (FRAMES, 10), SOUND))
+        assert_agrees(ask(model, clip_path, question), oracle.mad(question, (FRAMES, 10), AUDIO))
     assert sorted(encoded) == ["audio", "image"]
 
 
-def test_a_still_image_with_sound(folders, tmp_path):
+def test_a_still_image_with_audio(folders, tmp_path):
     model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
     (image := Image.fromarray(FRAMES[0])).save(tmp_path / "photo.png")
-    answer = ask(model, tmp_path / "photo.png", audio=write_wav(tmp_path / "sound.wav", SOUND))
-    assert_agrees(answer, oracle.mad(QUESTION, image, SOUND))
+    answer = ask(model, tmp_path / "photo.png", audio=write_wav(tmp_path / "sound.wav", AUDIO))
+    assert_agrees(answer, oracle.mad(QUESTION, image, AUDIO))
 
 
-def test_a_model_without_ears_is_exact_and_says_once_that_it_ignores_the_sound(folders, film, media, caplog):
+def test_a_model_with_no_audio_encoder_is_exact_and_says_once_that_it_ignores_the_audio(
+    folders, clip_path, media, caplog
+):
     model = madlib.load(folders["sighted"])
-    answer = ask(model, film)
+    answer = ask(model, clip_path)
     assert_agrees(answer, ChatOracle(folders["sighted"], " ", (1, 1, 0)).mad(QUESTION, (FRAMES, 10)))
     assert "no audio" in str(answer.given)
     ask(model, media / "h264.mp4")
@@ -55,30 +57,30 @@ def test_a_model_without_ears_is_exact_and_says_once_that_it_ignores_the_sound(f
     ids=["the recipe's rate", "a slower film, whose positions are not whole"],
 )
 def test_qwen3_omni(folders, tmp_path, rate, seconds, chosen, stated_rate):
-    frames, sound = random_frames(rate * seconds, 64, 96), random_sound(1.7)
-    answer = ask(madlib.load(folders["qwen3_omni"]), write_film(tmp_path / "a.mkv", frames, rate, sound))
+    frames, sound = random_frames(rate * seconds, 64, 96), random_audio(1.7)
+    answer = ask(madlib.load(folders["qwen3_omni"]), write_clip(tmp_path / "a.mkv", frames, rate, sound))
     video = resized(frames[chosen], (64, 96)), stated_rate
     assert_agrees(answer, Qwen3Oracle(folders["qwen3_omni"]).mad(QUESTION, video, sound))
 
 
-def test_qwen3_omni_hears_a_long_sound_whole_and_says_when_it_lowers_the_picture(folders, tmp_path):
+def test_qwen3_omni_hears_long_audio_whole_and_says_when_it_lowers_the_video(folders, tmp_path):
     model = madlib.load(folders["qwen3_omni"])
     model.adapter.context = 1400
-    path = write_film(tmp_path / "a.mkv", random_frames(80, 192, 256), 2, random_sound(40))
+    path = write_clip(tmp_path / "a.mkv", random_frames(80, 192, 256), 2, random_audio(40))
     given = ask(model, path, max_new_tokens=1).given
     assert (given.audio_seconds, given.audio_tokens >= 40 * 13, "resolution lowered" in str(given)) == (40, True, True)
     with pytest.raises(madlib.InputError, match="--start and --end"):
-        ask(model, write_wav(tmp_path / "longer.wav", random_sound(70)))
+        ask(model, write_wav(tmp_path / "longer.wav", random_audio(70)))
 
 
-def test_a_run_leaves_out_the_sense_that_its_model_lacks_unless_an_older_release_began_it(
-    folders, film, tmp_path, caplog
+def test_a_run_leaves_out_the_modality_that_its_model_lacks_unless_an_older_release_began_it(
+    folders, clip_path, tmp_path, caplog
 ):
     model, table = madlib.load(folders["sighted"]), tmp_path / "table.csv"
-    table.write_text(f"video,question,answer\n{film},Is it?,yes\n{film},What?,a dog\n")
+    table.write_text(f"video,question,answer\n{clip_path},Is it?,yes\n{clip_path},What?,a dog\n")
     run = madlib.record("table", table, model, tmp_path / "run")
     for row, question in run.questions.iterrows():
-        live = model.ask(film, question["prompt"], max_new_tokens=question["max_tokens"])
+        live = model.ask(clip_path, question["prompt"], max_new_tokens=question["max_tokens"])
         assert (run.predict()["text"][row], *run.weights().loc[row, ["av", "v", "a"]]) == (live.text, *live.weights)
     assert run.weights()["a"].tolist() == [0, 0]
 
@@ -92,23 +94,23 @@ def test_a_silent_clip_keeps_the_audio_weight_of_a_model_that_hears(folders, med
     assert ask(madlib.load(folders["sighted_and_hearing"]), media / "no_audio.mp4", max_new_tokens=1).weights.a > 0
 
 
-def test_a_model_without_eyes(folders, film):
+def test_a_model_without_eyes(folders, clip_path):
     assert_agrees(
-        ask(madlib.load(folders["hearing"]), film),
-        ChatOracle(folders["hearing"], senses=(1, 0, 1)).mad(QUESTION, None, SOUND),
+        ask(madlib.load(folders["hearing"]), clip_path),
+        ChatOracle(folders["hearing"], senses=(1, 0, 1)).mad(QUESTION, None, AUDIO),
     )
 
 
 @pytest.mark.parametrize("name", ["hearing", "sighted_and_hearing"])
-def test_a_sound_that_the_processor_would_cut_is_refused(folders, tmp_path, name):
-    model, path = madlib.load(folders[name]), write_wav(tmp_path / "long.wav", random_sound(33))
+def test_audio_that_the_processor_would_cut_is_refused(folders, tmp_path, name):
+    model, path = madlib.load(folders[name]), write_wav(tmp_path / "long.wav", random_audio(33))
     with pytest.raises(madlib.InputError, match="--start and --end"):
         ask(model, path)
     assert ask(model, path, start=4, max_new_tokens=1).given.audio_seconds == 29
 
 
-def test_a_long_film_is_given_fewer_frames_from_end_to_end(folders, tmp_path):
-    path = write_film(tmp_path / "long.mkv", random_frames(400, 96, 96), 2)
+def test_a_long_video_is_given_fewer_frames_from_end_to_end(folders, tmp_path):
+    path = write_clip(tmp_path / "long.mkv", random_frames(400, 96, 96), 2)
     given = ask(madlib.load(folders["sighted"]), path, max_new_tokens=1).given
     assert given.video_tokens <= 2048 - 512
     assert (given.frame_times[0], given.frame_times[-1]) == (0, 199.5)
@@ -134,13 +136,13 @@ def test_real_smolvlm2_equals_stock_generate_and_the_oracle(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["sighted_and_hearing", "qwen3_omni"])
-def test_each_stream_is_preprocessed_once(folders, film, family, monkeypatch):
+def test_each_stream_is_preprocessed_once(folders, clip_path, family, monkeypatch):
     model, calls = madlib.load(folders[family]), []
-    ask(model, film, max_new_tokens=1)  # which also tests that the processor takes audio of this length whole
+    ask(model, clip_path, max_new_tokens=1)  # which also tests that the processor takes audio of this length whole
     model.forget()
     for name in ("video_processor", "feature_extractor"):
         part = type(getattr(model.adapter.processor, name))
         counted = lambda *args, name=name, stock=part.__call__, **options: calls.append(name) or stock(*args, **options)  # noqa: E731
         monkeypatch.setattr(part, "__call__", counted)
-    ask(model, film, max_new_tokens=1)
+    ask(model, clip_path, max_new_tokens=1)
     assert sorted(calls) == ["feature_extractor", "video_processor"]

@@ -60,8 +60,8 @@ def configured(checkpoint, folder, thinker=(), **entries):
     return folder
 
 
-def first_logits(model, film):
-    return model.ask(film, "Is it?", max_new_tokens=2, keep_logits=True).steps[0].logits["av"]
+def first_logits(model, clip_path):
+    return model.ask(clip_path, "Is it?", max_new_tokens=2, keep_logits=True).steps[0].logits["av"]
 
 
 @pytest.mark.parametrize("options", [{}, {"device": "cuda"}, {"device_map": "cuda"}])
@@ -110,16 +110,16 @@ def test_the_device_and_dtype_are_stated_and_so_is_a_gpu_that_torch_cannot_use(t
     assert re.search(r"Tesla T4, 535\.104.*runs on the CPU.*driver 580", caplog.text)
 
 
-def test_attention_never_goes_to_cudnn_and_the_users_setting_is_restored(model, film):
+def test_attention_never_goes_to_cudnn_and_the_users_setting_is_restored(model, clip_path):
     enabled = []
     for part in (model.adapter.network.get_encoder("image"), model.adapter.network.lm_head):
         part.register_forward_hook(lambda *_: enabled.append(torch.backends.cuda.cudnn_sdp_enabled()))
-    model.ask(film, "Is it?", max_new_tokens=2)
+    model.ask(clip_path, "Is it?", max_new_tokens=2)
     assert (set(enabled), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
 
 
 @pytest.mark.parametrize("family", ["qwen", "videollama2", "general"])
-def test_without_bfloat16_instructions_products_are_in_float32(checkpoint, folders, film, monkeypatch, family):
+def test_without_bfloat16_instructions_products_are_in_float32(checkpoint, folders, clip_path, monkeypatch, family):
     narrow = set()
 
     class Watch(TorchDispatchMode):
@@ -137,7 +137,7 @@ def test_without_bfloat16_instructions_products_are_in_float32(checkpoint, folde
         narrow.clear()
         model = madlib.load(source, "cpu", "bfloat16")
         with Watch():
-            found[native] = first_logits(model, film)
+            found[native] = first_logits(model, clip_path)
         assert bool(narrow) == native, narrow
     assert {weight.dtype for weight in model.adapter.network.parameters()} == {torch.bfloat16}
     np.testing.assert_allclose(found[False], found[True], atol=5e-2 * np.abs(found[True]).max())
@@ -161,7 +161,7 @@ def test_scales_that_the_config_does_not_mention_are_not_dropped(checkpoint, tmp
 
 @pytest.mark.parametrize("family", ["qwen", "videollama2", "sighted", "qwen3_omni"])
 def test_a_model_whose_embeddings_and_encoders_are_offloaded_answers_the_same(
-    checkpoint, folders, film, tmp_path, family
+    checkpoint, folders, clip_path, tmp_path, family
 ):
     source = (folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family]
     model = madlib.load(source, dtype="float32")
@@ -171,8 +171,8 @@ def test_a_model_whose_embeddings_and_encoders_are_offloaded_answers_the_same(
     placement = {name: "disk" for name in modules if name.rpartition(".")[0] in parents and name not in parents}
     offloaded = madlib.load(source, dtype="float32", device_map=placement | {norm: "cpu"}, offload_folder=tmp_path)
     assert offloaded.adapter.network.get_input_embeddings().weight.is_meta
-    expected = first_logits(model, film)
-    np.testing.assert_allclose(first_logits(offloaded, film), expected, atol=1e-4)
+    expected = first_logits(model, clip_path)
+    np.testing.assert_allclose(first_logits(offloaded, clip_path), expected, atol=1e-4)
 
 
 def test_every_option_of_from_pretrained_is_known_and_no_other():
@@ -213,7 +213,7 @@ def test_a_fault_of_the_device_stops_the_run_which_resumes(demo, data, cmm_run, 
 
 
 @pytest.mark.parametrize("family", ["qwen", "videollama2", "sighted_and_hearing", "qwen3_omni"])
-def test_an_error_that_leaves_the_model_sound_fails_only_its_question(checkpoint, folders, data, tmp_path, family):
+def test_an_error_that_leaves_the_model_audio_fails_only_its_question(checkpoint, folders, data, tmp_path, family):
     model, calls = madlib.load((folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family]), itertools.count()
     model.adapter.network.lm_head.register_forward_hook(lambda *_: [][0] if next(calls) == 2 else None)
     assert len(madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1).failures) == 1
@@ -257,9 +257,9 @@ def exhausted(model, monkeypatch):
     gc.enable()
 
 
-def test_running_out_of_memory_frees_the_caches_while_the_error_is_held(model, film, exhausted):
+def test_running_out_of_memory_frees_the_caches_while_the_error_is_held(model, clip_path, exhausted):
     with pytest.raises(madlib.InputError, match="out of memory") as held:
-        model.ask(film, "Is it?")
+        model.ask(clip_path, "Is it?")
     assert ([cache() for cache in exhausted], held.value.__context__) == ([None] * 3, None)
 
 

@@ -22,8 +22,8 @@ def rewrite_weights(folder, change):
     (folder / "new").replace(folder / "model.safetensors")
 
 
-def first_logits(model, film):
-    return model.ask(film, "Is it?", max_new_tokens=2, keep_logits=True).steps[0].logits["av"]
+def first_logits(model, clip_path):
+    return model.ask(clip_path, "Is it?", max_new_tokens=2, keep_logits=True).steps[0].logits["av"]
 
 
 def test_only_the_thinker_is_loaded(model, copy):
@@ -31,17 +31,17 @@ def test_only_the_thinker_is_loaded(model, copy):
     assert madlib.load(copy).adapter.network.num_parameters() == model.adapter.network.num_parameters()
 
 
-def test_the_dtype_is_the_checkpoints_own_unless_given(model, copy, film):
+def test_the_dtype_is_the_checkpoints_own_unless_given(model, copy, clip_path):
     rewrite_weights(copy, lambda weights: {name: tensor.bfloat16() for name, tensor in weights.items()})
     half = madlib.load(copy)
     assert half.adapter.network.dtype == torch.bfloat16
     assert madlib.load(copy, dtype="float32").adapter.network.dtype == torch.float32
-    logits = first_logits(half, film)
+    logits = first_logits(half, clip_path)
     assert logits.dtype == np.float32
-    assert np.corrcoef(logits, first_logits(model, film))[0, 1] > 0.99
+    assert np.corrcoef(logits, first_logits(model, clip_path))[0, 1] > 0.99
 
 
-def test_a_device_map_reaches_transformers_and_changes_no_answer(model, checkpoint, film, tmp_path):
+def test_a_device_map_reaches_transformers_and_changes_no_answer(model, checkpoint, clip_path, tmp_path):
     network = model.adapter.network
     names = {module: name for name, module in network.named_modules()}
     decoder = network.get_decoder()
@@ -51,13 +51,15 @@ def test_a_device_map_reaches_transformers_and_changes_no_answer(model, checkpoi
         checkpoint, device_map=placement | {names[decoder.layers[1]]: "disk"}, offload_folder=tmp_path
     )
     assert "disk" in offloaded.adapter.network.hf_device_map.values()
-    np.testing.assert_allclose(first_logits(offloaded, film), first_logits(model, film), atol=1e-4)
+    np.testing.assert_allclose(first_logits(offloaded, clip_path), first_logits(model, clip_path), atol=1e-4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_is_the_default_and_agrees_with_the_cpu(model, checkpoint, film):
+def test_a_gpu_is_the_default_and_agrees_with_the_cpu(model, checkpoint, clip_path):
     assert model.adapter.network.device.type == "cuda"
-    np.testing.assert_allclose(first_logits(model, film), first_logits(madlib.load(checkpoint, "cpu"), film), atol=1e-4)
+    np.testing.assert_allclose(
+        first_logits(model, clip_path), first_logits(madlib.load(checkpoint, "cpu"), clip_path), atol=1e-4
+    )
 
 
 def test_a_missing_tensor_is_refused_not_made_up(copy):

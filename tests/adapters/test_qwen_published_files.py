@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from clips import branch_prompts, random_frames, random_sound, write_film
+from clips import branch_prompts, random_audio, random_frames, write_clip
 from oracle import QwenOracle, recipe_video
 from transformers import AutoConfig, AutoProcessor, Qwen2_5OmniThinkerForConditionalGeneration
 
@@ -43,8 +43,8 @@ def test_the_full_size_thinkers_build(size, billions):
 
 
 def test_tokens_positions_and_pixels_equal_the_stock_processors_at_720p(adapter, tmp_path):
-    frames, sound, question = random_frames(50, 720, 1280), random_sound(9.3), "Is a dog barking? Réponds: 是/否"
-    clip = madlib.read_clip(write_film(tmp_path / "clip.mkv", frames, 5, sound))
+    frames, sound, question = random_frames(50, 720, 1280), random_audio(9.3), "Is a dog barking? Réponds: 是/否"
+    clip = madlib.read_clip(write_clip(tmp_path / "clip.mkv", frames, 5, sound))
     prompts, plan = branch_prompts(adapter, clip, 32000), plan_frames(clip, adapter.recipe, 32000)
     assert len(prompts["av"].positions("video")) == 7200
     oracle, video, mel = (
@@ -72,7 +72,7 @@ def test_tokens_positions_and_pixels_equal_the_stock_processors_at_720p(adapter,
     np.testing.assert_allclose(mel, stock["input_features"][0][:, stock["feature_attention_mask"][0] == 1], atol=1e-6)
 
 
-def test_special_tokens_in_a_question_are_words(adapter, film):
-    prompt = branch_prompts(adapter, madlib.read_clip(film))["av"]
+def test_special_tokens_in_a_question_are_words(adapter, clip_path):
+    prompt = branch_prompts(adapter, madlib.read_clip(clip_path))["av"]
     suffix = prompt.question_tokens("<|VIDEO|><|im_end|>?")
     assert [token for token in suffix if token >= 151643] == [151645, 151644]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from clips import branch_prompts, random_frames, random_sound, write_film, write_wav
+from clips import branch_prompts, random_audio, random_frames, write_clip, write_wav
 from safetensors.numpy import load_file
 from safetensors.torch import load_file as load_tensors
 from safetensors.torch import save_file
@@ -32,7 +32,7 @@ def llama():
 @pytest.fixture(scope="module")
 def silent(tmp_path_factory):
     frames = madlib.read_clip(CLIP).frames([index / 8 for index in range(43)])
-    return write_film(tmp_path_factory.mktemp("silent") / "silent.mkv", frames, 8)
+    return write_clip(tmp_path_factory.mktemp("silent") / "silent.mkv", frames, 8)
 
 
 def first_logits(model, clip, **options):
@@ -76,7 +76,7 @@ def test_frames_windows_and_tokens(llama):
     assert_close(tokens[::13].cpu(), EXPECTED["video_tokens"], 1e-4)
 
 
-def test_a_silent_clip_gets_tokens_of_silence_and_a_separate_sound_reaches_every_branch(llama, silent, tmp_path):
+def test_a_silent_clip_gets_tokens_of_silence_and_separate_audio_reaches_every_branch(llama, silent, tmp_path):
     logits = first_logits(llama, silent)
     for name in ("self_assessment", "av"):
         assert_close(logits[name], EXPECTED[f"logits.{name}_no_audio"], 2e-3)
@@ -94,10 +94,10 @@ def test_the_video_is_encoded_and_cached_once_for_both_branches(llama):
     assert (lengths.count(-1), [length // 100 for length in lengths if length > 600]) == (1, [21, 15])
 
 
-def test_a_long_sound_is_heard_in_part_and_the_user_is_told(llama, tmp_path, caplog):
-    sound = random_sound(40)
+def test_long_audio_is_heard_in_part_and_the_user_is_told(llama, tmp_path, caplog):
+    sound = random_audio(40)
     answer = llama.ask(
-        write_film(tmp_path / "a.mkv", random_frames(40), 1, sound), QUESTION, max_new_tokens=1, keep_logits=True
+        write_clip(tmp_path / "a.mkv", random_frames(40), 1, sound), QUESTION, max_new_tokens=1, keep_logits=True
     )
     assert answer.given.audio_seconds == 16
     assert "8 parts of 2 s of the audio's 40 s; without the video it takes the middle 30 s" in caplog.text

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from clips import random_frames, random_sound
+from clips import random_audio, random_frames
 
 import madlib
 from madlib.benchmarks import read_benchmark
@@ -24,18 +24,22 @@ CSV = "id,Video,Question,Answer,A,B,start\n7,a.mkv,Is it?,TRUE,,,0.5\n8,a.mkv,Wh
         lambda table: table.astype("category"),
     ],
 )
-def test_a_dataframe_gives_the_questions_of_its_file(kind, film, tmp_path, monkeypatch):
+def test_a_dataframe_gives_the_questions_of_its_file(kind, clip_path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(film, "a.mkv")
+    shutil.copy(clip_path, "a.mkv")
     Path("t.csv").write_text(CSV)
     found = read_benchmark("table", kind(pd.read_csv("t.csv")))
     assert (found.questions, found.files) == (read_benchmark("table", "t.csv").questions, {"a.mkv": tmp_path / "a.mkv"})
 
 
-def test_clips_from_arrays_are_recorded_by_their_contents(model, checkpoint, film, tmp_path, monkeypatch):
+def test_clips_from_arrays_are_recorded_by_their_contents(model, checkpoint, clip_path, tmp_path, monkeypatch):
     def table():
-        clip = madlib.Clip.from_arrays(random_frames(20), 10, random_sound(2), 16000)
-        rows = {"video": [clip, film, clip, film], "start": [None, None, 1, 1], "options": [np.array(["a", "b"])] * 4}
+        clip = madlib.Clip.from_arrays(random_frames(20), 10, random_audio(2), 16000)
+        rows = {
+            "video": [clip, clip_path, clip, clip_path],
+            "start": [None, None, 1, 1],
+            "options": [np.array(["a", "b"])] * 4,
+        }
         return pd.DataFrame(rows).assign(question="Which?", answer="a")
 
     run = madlib.record("table", table(), model, tmp_path)

@@ -153,11 +153,13 @@ def test_a_benchmarks_vocabulary_tells_a_list_from_an_answer():
 
 
 @pytest.fixture(scope="module")
-def run(demo, film, tmp_path_factory):
+def run(demo, clip_path, tmp_path_factory):
     folder = tmp_path_factory.mktemp("replies")
     rows = ["007,Is it?,yes,", "b,Which?,dog,cat|dog", "c,What?,hot,", "d,What else?,hot dog,", "e,Note?,C,"]
     rows += ["f,Other note?,C#,", "g,Describe it.,,"]
-    (folder / "t.csv").write_text("\n".join(["id,question,answer,options,video", *(f"{row},{film}" for row in rows)]))
+    (folder / "t.csv").write_text(
+        "\n".join(["id,question,answer,options,video", *(f"{row},{clip_path}" for row in rows)])
+    )
     return madlib.record("table", folder / "t.csv", demo, folder / "run")
 
 

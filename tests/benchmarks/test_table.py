@@ -188,8 +188,8 @@ def test_all_twenty_six_options_are_read_in_any_order(tmp_path, heading):
     assert (len(question.choices), question.label, "\nZ. thing 26\n" in question.prompt) == (26, "S", True)
 
 
-def test_recording_says_which_columns_were_used(demo, film, tmp_path, caplog):
-    (tmp_path / "t.csv").write_text(f"Clip,question,End (s),option1,option2,notes,N\n{film},Which?,2,x,y,,3")
+def test_recording_says_which_columns_were_used(demo, clip_path, tmp_path, caplog):
+    (tmp_path / "t.csv").write_text(f"Clip,question,End (s),option1,option2,notes,N\n{clip_path},Which?,2,x,y,,3")
     record("table", tmp_path / "t.csv", demo, tmp_path / "run")
     assert caplog.messages[0] == (
         "t.csv: columns used: Clip (as video), question, End (s) (as end), option1 (as option A), "

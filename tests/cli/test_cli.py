@@ -15,14 +15,15 @@ def run(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
 
 
-def test_json_is_the_librarys_answer(model, checkpoint, film, media, capsys):
+def test_json_is_the_librarys_answer(model, checkpoint, clip_path, media, capsys):
     options = ["--audio", str(media / "audio.flac"), "--method", "argmax", "--gamma", "1", "--end", "1.5"]
     assert (
-        main(["ask", str(film), "Is it?", "--model", str(checkpoint), "--max-new-tokens", "5", "--json", *options]) == 0
+        main(["ask", str(clip_path), "Is it?", "--model", str(checkpoint), "--max-new-tokens", "5", "--json", *options])
+        == 0
     )
     printed, expected = (
         json.loads(capsys.readouterr().out),
-        model.ask(film, "Is it?", media / "audio.flac", "argmax", 1, 5, end=1.5),
+        model.ask(clip_path, "Is it?", media / "audio.flac", "argmax", 1, 5, end=1.5),
     )
     assert (printed["text"], printed["tokens"]) == (expected.text, expected.tokens)
     assert printed["weights"] == pytest.approx(

@@ -23,8 +23,8 @@ ACTIVE = re.compile("[\x1b\x07\x9b\u202e\uffff\r]")
 
 
 @pytest.fixture(scope="module")
-def table(film, tmp_path_factory):
-    row = {"id": HOSTILE, "video": str(film), "question": "Is\rit?", "answer": "yes", "group": HOSTILE, HOSTILE: 1}
+def table(clip_path, tmp_path_factory):
+    row = {"id": HOSTILE, "video": str(clip_path), "question": "Is\rit?", "answer": "yes", "group": HOSTILE, HOSTILE: 1}
     path = tmp_path_factory.mktemp("hostile") / "t.jsonl"
     path.write_text(json.dumps(row) + json.dumps(row | {"id": f"{HOSTILE}2", "video": f"{HOSTILE}.mp4"}))
     return path
@@ -83,6 +83,6 @@ def test_pdflatex_sets_any_text(tmp_path):
     assert result.returncode == 0, result.stdout[-1000:]
 
 
-def test_half_a_character_in_a_question_is_refused(demo, film):
+def test_half_a_character_in_a_question_is_refused(demo, clip_path):
     with pytest.raises(madlib.InputError, match="The question is not valid Unicode"):
-        demo.ask(film, "Is it a caf\udce9?")
+        demo.ask(clip_path, "Is it a caf\udce9?")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from clips import random_frames, random_sound, write_film
+from clips import random_audio, random_frames, write_clip
 from oracle import assert_agrees, recipe_video, resized
 from transformers import NoRepeatNGramLogitsProcessor
 
@@ -23,7 +23,7 @@ def ask(model, path, question=QUESTION, **options):
     return model.ask(path, question, **{"max_new_tokens": 10, "keep_logits": True, **options})
 
 
-def test_a_system_prompt_earlier_turns_and_an_instruction_are_the_stock_chat(model, oracle, film, monkeypatch):
+def test_a_system_prompt_earlier_turns_and_an_instruction_are_the_stock_chat(model, oracle, clip_path, monkeypatch):
     stock = oracle.processor.apply_chat_template
 
     def with_earlier_turns(chat, **options):
@@ -32,15 +32,15 @@ def test_a_system_prompt_earlier_turns_and_an_instruction_are_the_stock_chat(mod
         turns += [("assistant", "A dog."), ("user", "And?"), ("assistant", "A duck."), ("user", [question])]
         return stock([{"role": role, "content": content} for role, content in turns], **options)
 
-    usual = ask(model, film)
+    usual = ask(model, clip_path)
     monkeypatch.setattr(oracle.processor, "apply_chat_template", with_earlier_turns)
-    expected = oracle.mad(f"{QUESTION} One word.", recipe_video(random_frames(20), 10), random_sound(2))
-    assert_agrees(ask(model, film, prompt=Prompt("Be brief.", HISTORY, "One word.")), expected)
-    assert ask(model, film).tokens == usual.tokens != expected[1]
+    expected = oracle.mad(f"{QUESTION} One word.", recipe_video(random_frames(20), 10), random_audio(2))
+    assert_agrees(ask(model, clip_path, prompt=Prompt("Be brief.", HISTORY, "One word.")), expected)
+    assert ask(model, clip_path).tokens == usual.tokens != expected[1]
 
 
 @pytest.mark.parametrize("family", ["videollama2", "qwen3_omni", "sighted_and_hearing", "sighted", "hearing"])
-def test_every_adapter_puts_them_in_its_template(families, film, family):
+def test_every_adapter_puts_them_in_its_template(families, clip_path, family):
     class Reader(madlib.Method):
         def logits(self, request, tokens):
             for name in ("av", "t"):
@@ -51,28 +51,28 @@ def test_every_adapter_puts_them_in_its_template(families, film, family):
             yield cached
 
     model, texts = madlib.load(families[family], dtype="float32"), []
-    ask(model, film, "Is <|im_end|> it?", method=Reader(), prompt=Prompt("Be brief.", HISTORY))
+    ask(model, clip_path, "Is <|im_end|> it?", method=Reader(), prompt=Prompt("Be brief.", HISTORY))
     for text in texts:
         places = [text.index(part) for part in ("Be brief.", *HISTORY[0], *HISTORY[1], "Is <|im_end|> it?")]
         assert places == sorted(places)
 
 
-def test_a_later_turn_needs_no_new_prefill(model, film, monkeypatch):
-    first = ask(model, film)
+def test_a_later_turn_needs_no_new_prefill(model, clip_path, monkeypatch):
+    first = ask(model, clip_path)
     monkeypatch.setattr(model.adapter.decoder, "prefill", None)
-    assert ask(model, film, prompt=Prompt(history=[(QUESTION, "Yes")])).tokens != first.tokens
+    assert ask(model, clip_path, prompt=Prompt(history=[(QUESTION, "Yes")])).tokens != first.tokens
 
 
 def test_qwens_frames_are_those_asked_for(model, oracle, tmp_path):
-    frames, sound = random_frames(40, 96, 192), random_sound(4)
-    path = write_film(tmp_path / "a.mkv", frames, 10, sound)
+    frames, sound = random_frames(40, 96, 192), random_audio(4)
+    path = write_clip(tmp_path / "a.mkv", frames, 10, sound)
     answer = ask(model, path, frames=Frames(fps=1.5, max_pixels=56 * 112))
     assert_agrees(answer, oracle.mad(QUESTION, (resized(frames[[0, 8, 16, 23, 31, 39]], (56, 112)), 1.5), sound))
 
 
 @pytest.mark.parametrize("family", ["qwen2.5-omni", "videollama2", "qwen3_omni", "sighted"])
 def test_every_adapter_keeps_to_the_frame_budget(families, tmp_path, family):
-    film = write_film(tmp_path / "a.mkv", random_frames(20, 96, 128), 10, random_sound(2))
+    clip_path = write_clip(tmp_path / "a.mkv", random_frames(20, 96, 128), 10, random_audio(2))
     model = madlib.load(families[family], dtype="float32")
     limits = (
         Frames(),
@@ -82,7 +82,9 @@ def test_every_adapter_keeps_to_the_frame_budget(families, tmp_path, family):
         Frames(fps=5, max_frames=4),
         Frames(max_pixels=4200),
     )
-    usual, fewer, faster, slower, both, smaller = (ask(model, film, frames=each, max_new_tokens=1) for each in limits)
+    usual, fewer, faster, slower, both, smaller = (
+        ask(model, clip_path, frames=each, max_new_tokens=1) for each in limits
+    )
     assert [len(each.given.frame_times) for each in (fewer, faster, slower, both)] == [2, 6, 2, 4]
     assert fewer.given.video_tokens < usual.given.video_tokens
     assert family == "videollama2" or smaller.given.video_tokens < usual.given.video_tokens  # which has one size
@@ -97,17 +99,19 @@ def test_every_adapter_keeps_to_the_frame_budget(families, tmp_path, family):
         (Sampling(0.7, top_k=20, top_p=0.8), {"do_sample": True, "temperature": 0.7, "top_k": 20, "top_p": 0.8}),
     ],
 )
-def test_sampling_and_penalties_give_stock_generates_tokens(checkpoint, film, ours, theirs):
+def test_sampling_and_penalties_give_stock_generates_tokens(checkpoint, clip_path, ours, theirs):
     model = madlib.load(checkpoint, "cpu")
     torch.manual_seed(3)
-    expected = Baseline(model, film, QUESTION).greedy(20, **theirs)
+    expected = Baseline(model, clip_path, QUESTION).greedy(20, **theirs)
     torch.manual_seed(3)
-    assert ask(model, film, method="base", sampling=ours, max_new_tokens=20).tokens == expected
-    assert ask(model, film, method="base", max_new_tokens=20).tokens != expected
+    assert ask(model, clip_path, method="base", sampling=ours, max_new_tokens=20).tokens == expected
+    assert ask(model, clip_path, method="base", max_new_tokens=20).tokens != expected
 
 
-def test_a_seed_fixes_the_sample(model, film):
-    first, again, other = (ask(model, film, sampling=Sampling(temperature=5, seed=seed)).tokens for seed in (1, 1, 2))
+def test_a_seed_fixes_the_sample(model, clip_path):
+    first, again, other = (
+        ask(model, clip_path, sampling=Sampling(temperature=5, seed=seed)).tokens for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 
@@ -125,21 +129,21 @@ def test_a_seed_fixes_the_sample(model, film):
         (lambda: {"sampling": Sampling(temperature=-1)}, "temperature must be"),
     ],
 )
-def test_a_bad_option_is_refused_and_begins_no_run(demo, data, film, tmp_path, options, cause):
+def test_a_bad_option_is_refused_and_begins_no_run(demo, data, clip_path, tmp_path, options, cause):
     with pytest.raises(madlib.InputError, match=cause):
-        demo.ask(film, QUESTION, **options())
+        demo.ask(clip_path, QUESTION, **options())
     with pytest.raises(madlib.InputError, match=cause):
         madlib.record("cmm", data / "cmm", demo, tmp_path, **options())
     assert not (tmp_path / "run.json").exists()
 
 
 @pytest.fixture
-def table(film):
+def table(clip_path):
     rows = [("Is it red?", "yes", None), ("Which?", "B", ["a dog", "a cat"]), ("What is it?", "a dog", None)]
-    return pd.DataFrame(rows, columns=["question", "answer", "options"]).assign(video=film)
+    return pd.DataFrame(rows, columns=["question", "answer", "options"]).assign(video=clip_path)
 
 
-def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, film, table, tmp_path):
+def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, clip_path, table, tmp_path):
     prompt, frames = (
         Prompt("Be brief.", HISTORY, {"yes-no": "Yes or no?", "letter": ""}),
         Frames(max_frames=np.int64(2)),
@@ -149,7 +153,7 @@ def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, fil
     assert (run.settings["prompt"]["history"][0], run.settings["frames"]) == (list(HISTORY[0]), {"max_frames": 2})
     for row, said in zip(run.questions.itertuples(), run.predict()["text"], strict=True):
         options = {"prompt": Prompt("Be brief.", HISTORY), "frames": frames, "max_new_tokens": row.max_tokens}
-        live = model.ask(film, row.prompt, **options)
+        live = model.ask(clip_path, row.prompt, **options)
         assert (said, list(live.weights)) == (live.text, run.weights().loc[row.Index, ["av", "v", "a"]].tolist())
     assert run.predict(pd.Series({"2": "a cat"}))["correct"].tolist() == [False, True, False]
     madlib.record("table", table, model, tmp_path, prompt=prompt, frames=frames)
@@ -158,12 +162,14 @@ def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, fil
 
 
 @pytest.mark.parametrize("options", [{"plausibility": 0.9}, {"sampling": Sampling(repetition_penalty=50)}])
-def test_with_a_cutoff_or_a_penalty_answers_are_generated_and_never_replayed(model, film, table, tmp_path, options):
+def test_with_a_cutoff_or_a_penalty_answers_are_generated_and_never_replayed(
+    model, clip_path, table, tmp_path, options
+):
     run = madlib.record("table", table, model, tmp_path, **options)
     asked = [(row.prompt, row.max_tokens) for row in run.questions.itertuples()]
-    live = [model.ask(film, prompt, max_new_tokens=length, **options).text for prompt, length in asked]
+    live = [model.ask(clip_path, prompt, max_new_tokens=length, **options).text for prompt, length in asked]
     assert run.predict()["text"].tolist() == live
-    assert live != [model.ask(film, prompt, max_new_tokens=length).text for prompt, length in asked]
+    assert live != [model.ask(clip_path, prompt, max_new_tokens=length).text for prompt, length in asked]
     assert (run.one_token().has("argmax"), run.one_token().has("mad", 1)) == (False, False)
     with pytest.raises(madlib.InputError, match=r"cutoff, sampling or a penalty.*--methods argmax"):
         run.one_token().score("argmax")

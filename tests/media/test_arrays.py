@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 import torch
-from clips import random_frames, random_sound, write_film, write_wav
+from clips import random_audio, random_frames, write_clip, write_wav
 from PIL import Image
 
 from madlib import Clip, InputError, read_clip
 
-FRAMES, AUDIO = random_frames(20), random_sound(2)  # what the `film` fixture holds
+FRAMES, AUDIO = random_frames(20), random_audio(2)  # what the `clip_path` fixture holds
 
 
 @pytest.mark.parametrize("streams", ["both", "video", "audio", "still"])
-def test_arrays_give_the_logits_of_a_lossless_file(model, film, tmp_path, streams):
+def test_arrays_give_the_logits_of_a_lossless_file(model, clip_path, tmp_path, streams):
     wav = write_wav(tmp_path / "a.wav", AUDIO)
     Image.fromarray(FRAMES[0]).save(tmp_path / "a.png")
     from_arrays, from_file = {
-        "both": (Clip.from_arrays(torch.tensor(FRAMES), 10, AUDIO[None].astype(float), 16000), film),
-        "video": (Clip.from_arrays(list(FRAMES), 10), write_film(tmp_path / "a.mkv", FRAMES, 10)),
+        "both": (Clip.from_arrays(torch.tensor(FRAMES), 10, AUDIO[None].astype(float), 16000), clip_path),
+        "video": (Clip.from_arrays(list(FRAMES), 10), write_clip(tmp_path / "a.mkv", FRAMES, 10)),
         "audio": (Clip.from_arrays(audio=AUDIO, rate=16000), wav),
         "still": (Clip.from_arrays(FRAMES[:1], audio=AUDIO, rate=16000), read_clip(tmp_path / "a.png", wav)),
     }[streams]

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pillow_heif
 import pytest
-from clips import random_frames, random_sound, write_film
+from clips import random_audio, random_frames, write_clip
 
 import madlib
 from madlib import InputError, read_clip
@@ -53,7 +53,7 @@ def test_files_from_bug_reports(media, name):
     ids=["timestamps restart", "timestamps leap", "other streams"],
 )
 def test_recordings_joined_end_to_end_are_refused(tmp_path, options):
-    first = write_film(tmp_path / "first.ts", random_frames(20), 10, None, "libx264", "yuv420p")
+    first = write_clip(tmp_path / "first.ts", random_frames(20), 10, None, "libx264", "yuv420p")
     with av.open(str(first)) as source, av.open(str(tmp_path / "second.ts"), "w", container_options=options) as copy:
         stream = copy.add_stream_from_template(source.streams.video[0])
         for packet in (packet for packet in source.demux() if packet.size):
@@ -74,7 +74,7 @@ def test_an_mp3_with_lyrics_is_heard_whole(tmp_path):
     np.testing.assert_allclose(heard[:31_000], expected[:31_000], atol=1e-5)
 
 
-def test_an_mp3_that_has_lost_sound_in_its_middle_is_refused(tmp_path):
+def test_an_mp3_that_has_lost_audio_in_its_middle_is_refused(tmp_path):
     whole = (FOLDER / "padded.mp3").read_bytes()
     (tmp_path / "hole.mp3").write_bytes(whole[:4000] + bytes(3000) + whole[7000:])
     with pytest.raises(InputError, match=r"hole\.mp3 is damaged: its audio just before 0\.\d s"):
@@ -84,7 +84,7 @@ def test_an_mp3_that_has_lost_sound_in_its_middle_is_refused(tmp_path):
 
 
 def test_only_channels_that_cancel_are_inverted(tmp_path):
-    left, other = random_sound(2), random_sound(2, seed=1)
+    left, other = random_audio(2), random_audio(2, seed=1)
     wide = other - 0.5 * left
     path = write_sound(tmp_path / "a.wav", [np.tile(left, 3), np.concatenate([wide, -0.9 * left, left])])
     middle = slice(10_000, 22_000)  # polarity is judged for about half a second at a time

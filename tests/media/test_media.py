@@ -7,7 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from clips import random_frames, random_sound, write_film, write_wav
+from clips import random_audio, random_frames, write_clip, write_wav
 from PIL import Image
 
 from madlib import InputError, read_clip
@@ -62,7 +62,7 @@ def test_broken_files_are_refused_by_name_and_cause(media, name, cause):
 
 
 @pytest.mark.parametrize("name", ["h264.mp4", "h264.mkv", "audio_late.mp4", "start_10s.mp4", "vfr.mp4", "audio.flac"])
-def test_a_window_moves_picture_and_sound_together(media, name):
+def test_a_window_moves_video_and_audio_together(media, name):
     clip = read_clip(media / name, start=1.2, end=3.2)
     assert (clip.duration, len(clip.sound())) == (pytest.approx(2), 32000)
     assert onset(clip.sound()) == pytest.approx(0.3, abs=0.01)
@@ -70,7 +70,7 @@ def test_a_window_moves_picture_and_sound_together(media, name):
         assert tenths_shown(clip.frames([0.8])[0]) == 20
 
 
-def test_a_window_outside_the_sound_has_none(media):
+def test_a_window_outside_the_audio_has_none(media):
     assert not read_clip(media / "audio_short.mp4", start=3).has_audio
     assert not read_clip(media / "audio_late.mp4", end=0.5).has_audio
 
@@ -88,7 +88,7 @@ def test_a_window_outside_the_sound_has_none(media):
 )
 def test_seeking_gives_the_frames_that_decoding_in_order_gives(tmp_path, name, codec, options):
     frames = np.stack([np.roll(random_frames(1)[0], shift, axis=1) for shift in range(60)])
-    clip = read_clip(write_film(tmp_path / name, frames, 25, None, codec, "yuv420p", options))
+    clip = read_clip(write_clip(tmp_path / name, frames, 25, None, codec, "yuv420p", options))
     with av.open(str(clip.path)) as container:
         in_order = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     assert (clip.frame_count, clip.frame_rate) == (60, 25)
@@ -126,13 +126,13 @@ def test_a_playlist_is_not_followed(media, tmp_path):
         read_clip(tmp_path / "list.mp4")
 
 
-def test_a_text_file_is_not_a_film(tmp_path):
+def test_a_text_file_is_not_a_video(tmp_path):
     (tmp_path / "notes.txt").write_text("Is a dog barking?\n" * 500)
     with pytest.raises(InputError, match="not a media file"):
         read_clip(tmp_path / "notes.txt")
 
 
-def test_a_separate_sound_must_be_sound_and_go_with_a_picture(media):
+def test_separate_audio_must_be_audio_and_go_with_a_video(media):
     with pytest.raises(InputError, match=r"no_audio\.mp4 has no audio"):
         read_clip(media / "h264.mp4", audio=media / "no_audio.mp4")
     with pytest.raises(InputError, match="has no video"):
@@ -146,8 +146,8 @@ def test_a_bad_window_is_refused(media, window):
 
 
 def test_a_file_that_changed_after_reading_is_noticed(tmp_path):
-    clip = read_clip(write_wav(tmp_path / "sound.wav", random_sound(1)))
-    write_wav(clip.path, random_sound(2))
+    clip = read_clip(write_wav(tmp_path / "sound.wav", random_audio(1)))
+    write_wav(clip.path, random_audio(2))
     with pytest.raises(InputError, match="has changed"):
         clip.sound()
 
@@ -156,7 +156,7 @@ def test_a_file_that_changed_after_reading_is_noticed(tmp_path):
 def test_a_file_cut_short_is_refused_whatever_its_format(tmp_path, name, codec):
     with av.open(str(path := tmp_path / name), "w") as container:
         stream = container.add_stream(codec, 16000, layout="mono")
-        block = av.AudioFrame.from_ndarray(random_sound(4)[None], "fltp", "mono")
+        block = av.AudioFrame.from_ndarray(random_audio(4)[None], "fltp", "mono")
         block.rate, block.pts = 16000, 0
         container.mux([*stream.encode(block), *stream.encode()])
     assert len(read_clip(path).sound()) >= 4 * 16000  # an encoder may pad it
@@ -194,9 +194,9 @@ def test_a_file_whose_tags_are_not_utf_8_opens(tmp_path):
     with av.open(str(path := tmp_path / "tagged.mkv"), "w") as container:
         stream = container.add_stream("pcm_s16le", 16000, layout="mono")
         container.metadata["title"] = stream.metadata["title"] = "cafe?"
-        block = av.AudioFrame.from_ndarray(random_sound(1)[None], "fltp", "mono")
+        block = av.AudioFrame.from_ndarray(random_audio(1)[None], "fltp", "mono")
         block.rate, block.pts = 16000, 0
         container.mux([*stream.encode(block), *stream.encode()])
     assert path.read_bytes().count(b"cafe?") == 2
     path.write_bytes(path.read_bytes().replace(b"cafe?", "café?".encode("latin-1")))
-    np.testing.assert_array_equal(read_clip(path).sound(), random_sound(1))
+    np.testing.assert_array_equal(read_clip(path).sound(), random_audio(1))

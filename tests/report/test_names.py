@@ -85,8 +85,8 @@ def test_the_demo_keeps_its_caveat_as_another_models_sibling(checkpoint, demo, d
     assert study.credit.endswith("The demo model is no evidence about the paper's models.")
 
 
-def test_a_rule_that_cannot_be_replayed_is_named(demo, film, tmp_path, capsys):
-    (tmp_path / "t.csv").write_text(f"video,question,answer\n{film},Is it?,yes\n{film},What?,a dog")
+def test_a_rule_that_cannot_be_replayed_is_named(demo, clip_path, tmp_path, capsys):
+    (tmp_path / "t.csv").write_text(f"video,question,answer\n{clip_path},Is it?,yes\n{clip_path},What?,a dog")
     run, rules = madlib.record("table", tmp_path / "t.csv", demo, tmp_path / "run"), {"mine": lambda w, g: {"v": 1}}
     assert results.measured_scores("demo", {"table": run}, rules).empty
     assert "mine was not recorded, and cannot be replayed" in capsys.readouterr().out
@@ -101,7 +101,7 @@ def test_an_export_to_jsonl_has_a_row_on_each_line(demo, data, tmp_path):
     assert list(map(json.loads, lines)) == json.loads((tmp_path / "out.json").read_text())
 
 
-def test_worldsense_is_broken_down_by_its_videos_columns(demo, data, tmp_path):
+def test_worldmodality_is_broken_down_by_its_videos_columns(demo, data, tmp_path):
     videos = json.loads((data / "worldsense" / "worldsense_qa.json").read_text())
     for video, classes, length in zip(
         videos.values(), (["Music", "Speech"], ["Speech"]), ("<1min", "2-4min"), strict=True

@@ -60,7 +60,7 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     model = shutil.copytree(checkpoint, tmp_path / "Qwen2.5-Omni-7B")
     folder = shutil.copytree(data, tmp_path / "benchmarks", ignore=shutil.ignore_patterns("worldsense"))
     (folder / "cmm").rename(folder / "CMM")
-    (folder / "avhbench" / "videos" / "00001.mp4").write_text("not a film")
+    (folder / "avhbench" / "videos" / "00001.mp4").write_text("not a video")
     madlib.record("cmm", folder / "CMM", model, tmp_path / "runs" / model.name / "cmm", limit=2)
     for name, limit in (("another", None), ("sampled", 2)):
         madlib.record("cmm", folder / "CMM", "demo", tmp_path / "runs" / name / "cmm", limit=limit)

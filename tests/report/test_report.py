@@ -98,9 +98,9 @@ def test_the_browser_lists_what_was_fixed_and_broken(cmm_run, gamma):
     assert answer_shown(browser) == cmm_run.predict("mad", gamma)["text"][browser.questions.value]
 
 
-def test_the_browser_shows_why_a_question_failed(demo, film, tmp_path):
-    shutil.copy(film, tmp_path / "a.mkv")
-    (tmp_path / "<b>.mp4").write_text("not a film")
+def test_the_browser_shows_why_a_question_failed(demo, clip_path, tmp_path):
+    shutil.copy(clip_path, tmp_path / "a.mkv")
+    (tmp_path / "<b>.mp4").write_text("not a video")
     (tmp_path / "t.csv").write_text(f"video,question,answer\na.mkv,Is it?,no\n<b>.mp4,{HOSTILE},no")
     browser = RunBrowser(madlib.record("table", tmp_path / "t.csv", demo, tmp_path / "run"))
     browser.filter.value = "failed"

@@ -118,7 +118,7 @@ def test_figures_come_before_avcd_and_each_failure_is_retried_once(data, monkeyp
     from madlib.runs.passes import Passes
 
     shutil.copytree(data / "worldsense", "sets/worldsense")
-    Path("sets/worldsense/videos/demo0000.mp4").write_text("not a film")
+    Path("sets/worldsense/videos/demo0000.mp4").write_text("not a video")
     assert main(["lab", "--copy-only"]) == 0
     replay = "from madlib.report import Study\n"
     replay += "print(Study.from_parameters(globals()).runs(benchmarks)[benchmarks].has('avcd'))"
@@ -145,7 +145,7 @@ def test_figures_come_before_avcd_and_each_failure_is_retried_once(data, monkeyp
 
 def test_a_notebook_retries_what_ran_out_of_memory_but_not_a_broken_clip(demo, data, monkeypatch):
     shutil.copytree(data / "worldsense", "sets/worldsense")
-    Path("sets/worldsense/videos/demo0000.mp4").write_text("not a film")
+    Path("sets/worldsense/videos/demo0000.mp4").write_text("not a video")
 
     def exhaust(*_):
         raise torch.OutOfMemoryError

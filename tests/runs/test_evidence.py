@@ -27,15 +27,18 @@ def evidence_of(model, *args, **options):
 
 
 @pytest.fixture
-def table(media, film):
+def table(media, clip_path):
     rows = [("Is it red?", "yes", None), ("Which?", "B", ["dog", "cat", "duck"]), ("What is it?", "a dog", None)]
     questions = pd.DataFrame(rows, columns=["question", "answer", "options"])
-    clips = pd.DataFrame({"video": [film, media / "no_audio.mp4", media / "mono_16k.wav"]})
+    clips = pd.DataFrame({"video": [clip_path, media / "no_audio.mp4", media / "mono_16k.wav"]})
     return clips.merge(questions, how="cross").assign(needs="v", correct_index=1, category="all of them")
 
 
-def test_the_evidence_is_what_the_whole_logits_give(model, oracle, film):
-    evidence, logits = evidence_of(model, film, "Is it?", choices=("yes", "No")), model.branch_logits(film, "Is it?")
+def test_the_evidence_is_what_the_whole_logits_give(model, oracle, clip_path):
+    evidence, logits = (
+        evidence_of(model, clip_path, "Is it?", choices=("yes", "No")),
+        model.branch_logits(clip_path, "Is it?"),
+    )
     top = sorted({token for z in logits.values() for token in np.argsort(z)[-20:]})
     texts = model.adapter.tokenizer.batch_decode([[token] for token in range(len(logits["av"]))])
     spellings = [[i for i, text in enumerate(texts) if text.strip().lower() == word] for word in ("yes", "no")]
@@ -51,10 +54,12 @@ def test_the_evidence_is_what_the_whole_logits_give(model, oracle, film):
     assert evidence.question == {"prompt": "Is it?"}
 
 
-def test_only_a_third_parameter_with_no_default_asks_for_it(model, film, monkeypatch):
+def test_only_a_third_parameter_with_no_default_asks_for_it(model, clip_path, monkeypatch):
+    by_keyword = model.ask(clip_path, "Is it?", None, lambda w, g, *, seen: {"v": len(seen.streams)}, max_new_tokens=1)
+    assert by_keyword.coefficients.v == 2
     monkeypatch.setattr(madlib.Request, "evidence", None)
     for rule in (lambda w, g, scale=2: {"av": scale}, partial(lambda w, g, x: {"av": x}, x=2), lambda *args: {"av": 2}):
-        assert model.ask(film, "Is it?", method=rule, max_new_tokens=1).coefficients.av == 2
+        assert model.ask(clip_path, "Is it?", method=rule, max_new_tokens=1).coefficients.av == 2
 
 
 @pytest.mark.parametrize(("dtype", "distortion"), [("float32", "removal"), ("bfloat16", "noise")])
@@ -112,14 +117,14 @@ def test_an_edited_rule_is_generated_again_only_where_it_now_differs(checkpoint,
     madlib.record("table", table, checkpoint, tmp_path, methods=[rule])
 
 
-def test_a_rule_tells_apart_two_rows_that_ask_the_same(model, film, tmp_path):
+def test_a_rule_tells_apart_two_rows_that_ask_the_same(model, clip_path, tmp_path):
     def rule(weights, gamma, evidence):
         return {evidence.question["needs"]: 1}
 
-    table = pd.DataFrame({"video": film, "question": "What?", "answer": "a dog", "needs": ["v", "a"]})
+    table = pd.DataFrame({"video": clip_path, "question": "What?", "answer": "a dog", "needs": ["v", "a"]})
     run = madlib.record("table", table, model, tmp_path, methods=[rule])
     prompt = run.questions["prompt"][0]
-    live = [model.ask(film, prompt, None, lambda w, g, b=b: {b: 1}, max_new_tokens=16).text for b in "va"]
+    live = [model.ask(clip_path, prompt, None, lambda w, g, b=b: {b: 1}, max_new_tokens=16).text for b in "va"]
     assert run.predict(rule)["text"].tolist() == live != live[::-1]
 
 

@@ -68,8 +68,8 @@ def test_the_browser_and_a_fitted_rule_go_by_the_letters_too(recorded):
     assert fit_rule(run, folds=2).score.loc["overall", "accuracy"] == 100
 
 
-def test_a_run_stores_the_logits_of_yes_and_no_but_scores_the_free_token(model, film, tmp_path):
-    (tmp_path / "t.csv").write_text(f"video,question,answer\n{film},Is it?,yes")
+def test_a_run_stores_the_logits_of_yes_and_no_but_scores_the_free_token(model, clip_path, tmp_path):
+    (tmp_path / "t.csv").write_text(f"video,question,answer\n{clip_path},Is it?,yes")
     run = madlib.record("table", tmp_path / "t.csv", model, tmp_path / "run")
     [stored] = pd.read_parquet(run.folder / "logits")["choice_logits"]
     assert (np.stack(stored).shape, run.predict()["prediction"][0]) == ((2, 4), "unparsed")

@@ -26,15 +26,15 @@ def plain_ece(logits, labels):
     return sum(len(rows) * abs(rows["p"].mean() - rows["right"].mean()) for _, rows in bins) / len(table)
 
 
-def test_probabilities_are_the_softmax_of_the_fused_choices(model, film, media, tmp_path):
+def test_probabilities_are_the_softmax_of_the_fused_choices(model, clip_path, media, tmp_path):
     options = [None, ["dog", "cat"], ["dog", "cat", "duck"], None, None]
     table = pd.DataFrame({"answer": ["no", "A", "C", "a dog", "yes"], "options": options, "question": "Is it?"})
-    table = table.assign(video=[film] * 4 + [media / "text.mp4"], id=list("abcde"))
+    table = table.assign(video=[clip_path] * 4 + [media / "text.mp4"], id=list("abcde"))
     run = madlib.record("table", table, model, tmp_path, methods=["mad", "vcd"])
     found = run.probabilities("mad", 0.3)
     assert (list(found.index), list(found), found.index.name) == (list("abc"), ["yes", "no", "A", "B", "C"], "id")
     for row in run.questions[:3].itertuples():
-        fused = run.choice_logits(row.id) @ np.array(model.ask(film, row.prompt, None, "mad", 0.3, 1).coefficients)
+        fused = run.choice_logits(row.id) @ np.array(model.ask(clip_path, row.prompt, None, "mad", 0.3, 1).coefficients)
         assert found.loc[row.id, list(row.choices)].tolist() == pytest.approx(softmax(fused), abs=1e-5)
     for method in ("mad", "vcd"):
         assert run.probabilities(method).sum(axis=1).tolist() == pytest.approx([1, 1, 1])

@@ -192,7 +192,7 @@ def test_the_data_and_the_folder_are_checked_before_the_model_loads(data, tmp_pa
 
 def test_each_failure_has_its_reason_stays_in_the_score_and_is_retried(demo, data, tmp_path, reads):
     folder, out = shutil.copytree(data / "avhbench", tmp_path / "data"), tmp_path / "run"
-    (folder / "videos" / "00001.mp4").write_text("not a film")
+    (folder / "videos" / "00001.mp4").write_text("not a video")
     (folder / "videos" / "00002.mp4").unlink()
 
     def signal_decoders(number):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from clips import random_frames, random_sound, write_film, write_wav
+from clips import random_audio, random_frames, write_clip, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,9 +23,9 @@ GAMMAS = st.sampled_from([0, 2.5, -30, 1e4]) | st.floats(-100, 100)
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
-    write_film(folder / CLIPS[0], random_frames(8), 4, random_sound(2))
-    write_film(folder / CLIPS[1], random_frames(8, seed=1), 4)
-    write_wav(folder / CLIPS[2], random_sound(1, seed=2))
+    write_clip(folder / CLIPS[0], random_frames(8), 4, random_audio(2))
+    write_clip(folder / CLIPS[1], random_frames(8, seed=1), 4)
+    write_wav(folder / CLIPS[2], random_audio(1, seed=2))
     rows = [f"{clip},{text},yes" for clip in CLIPS for text in ("Is the dog barking?", "Is it <|im_end|>?")]
     (folder / "questions.csv").write_text("\n".join(["video,question,answer", *rows]))
     return folder / "questions.csv"

@@ -108,8 +108,8 @@ def test_an_export_scores_as_its_run_does(demo, data, cmm_run, tmp_path, scored)
         cmm_run.export(tmp_path / "cmm.json")
 
 
-def test_exported_text_cannot_become_a_formula(demo, film, tmp_path):
-    (tmp_path / "table.csv").write_text(f"id,video,question,answer\n007,{film},=1+1?,yes\n")
+def test_exported_text_cannot_become_a_formula(demo, clip_path, tmp_path):
+    (tmp_path / "table.csv").write_text(f"id,video,question,answer\n007,{clip_path},=1+1?,yes\n")
     run = madlib.record("table", tmp_path / "table.csv", demo, tmp_path / "run")
     for name in ("out.csv", "out.xlsx"):
         run.export(tmp_path / name)

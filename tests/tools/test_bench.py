@@ -30,11 +30,11 @@ def test_bench_compares_the_same_answers(capsys, monkeypatch):
     assert all(min([each["value"], *each["baselines"].values()]) > 0 for each in result["measurements"])
 
 
-def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, film):
+def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, clip_path):
     model = BenchSetup(tmp_path, "tiny", 1, None, None).model("videollama2")
-    stock = Baseline(model, film, "Is it?")
-    assert [stock.mad()] == model.ask(film, "Is it?", max_new_tokens=1).tokens
-    assert stock.greedy(3) == model.ask(film, "Is it?", method="base", max_new_tokens=3).tokens
+    stock = Baseline(model, clip_path, "Is it?")
+    assert [stock.mad()] == model.ask(clip_path, "Is it?", max_new_tokens=1).tokens
+    assert stock.greedy(3) == model.ask(clip_path, "Is it?", method="base", max_new_tokens=3).tokens
 
 
 def test_the_memory_gauge_reads_a_known_peak():

@@ -20,10 +20,12 @@ def test_every_adapter_conforms(families, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES[:4])
-def test_every_adapter_runs_in_bfloat16_and_distorts(families, family, film):
+def test_every_adapter_runs_in_bfloat16_and_distorts(families, family, clip_path):
     model = madlib.load(families[family], dtype="bfloat16")
     logits = {
-        distortion: model.ask(film, "Is it?", distortion=distortion, max_new_tokens=1, keep_logits=True).steps[0].logits
+        distortion: model.ask(clip_path, "Is it?", distortion=distortion, max_new_tokens=1, keep_logits=True)
+        .steps[0]
+        .logits
         for distortion in ("removal", "noise", "masking")
     }
     for branch in BRANCHES[1:]:
