@@ -161,7 +161,7 @@ class Qwen3Oracle(Oracle):
 
 
 class ChatOracle(Oracle):
-    """A visual input is a PIL image, or (all of a video's frames, their rate), from which the stock processor chooses."""
+    """A visual is a PIL image, or (all of a video's frames, their rate), from which the stock processor chooses."""
 
     def __init__(self, name, space="", senses=(1, 1, 1)):
         self.senses = senses
