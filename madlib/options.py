@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from madlib.common.errors import InputError, check_positive, check_unicode, check_whole
+from madlib.distortion import DISTORTIONS
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-Omni-7B"
 MAX_NEW_TOKENS = 128
@@ -124,3 +125,8 @@ def check_question(question: object) -> None:
     if len(question) > LONGEST_QUESTION:
         raise InputError(f"The question has {len(question):,} characters; the limit is {LONGEST_QUESTION:,}.")
     check_unicode(question, "The question")
+
+
+def check_distortion(distortion: str) -> None:
+    if distortion not in DISTORTIONS:
+        raise InputError(f"Unknown distortion {distortion!r}. Choose from {', '.join(DISTORTIONS)}.")

@@ -19,10 +19,10 @@ from madlib.adapters.kv_cache import KVCache
 from madlib.adapters.packed import PackedDecoder
 from madlib.adapters.prompt import BranchPrompt, Inputs, special_tokens
 from madlib.common.errors import InputError
-from madlib.distortion import BRANCHES, DISTORTIONS, Streams, branch_streams
+from madlib.distortion import BRANCHES, Streams, branch_streams
 from madlib.extraction import MODALITY_WORDS
 from madlib.media import Clip
-from madlib.options import Frames, History, Prompt
+from madlib.options import Frames, History, Prompt, check_distortion
 
 ROOM_STEP = 512  # context is set aside for text in steps of this, so that most questions share one fit of a clip
 
@@ -41,8 +41,7 @@ class PreparedClip:
     def prompt(self, branch: str, distortion: str = "removal") -> BranchPrompt:
         if branch not in BRANCHES:
             raise InputError(f"There is no branch {branch!r}. Choose from {', '.join(BRANCHES)}.")
-        if distortion not in DISTORTIONS:
-            raise InputError(f"Unknown distortion {distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
+        check_distortion(distortion)
         has_video, has_audio = bool(self.given.frame_times), bool(self.given.audio_tokens)
         return self._prompt(branch_streams(branch, distortion, has_video, has_audio))
 

@@ -61,7 +61,7 @@ def attend_prefill(cache: KVCache, last_layer: int, call: Call) -> Tensor:
 
 def attend_uncached(branch: Branch, call: Call) -> Tensor:
     if branch.on_mask:
-        allowed = _causal(call, call.key.shape[1]) if call.mask is None else call.mask[0, 0].clone()
+        allowed = _causal(call) if call.mask is None else call.mask[0, 0].clone()
         call = call._replace(mask=after_hook(branch.on_mask, call.layer, allowed))
     return _after_attention_hook(branch, call, _attend_whole(call))
 
@@ -80,12 +80,12 @@ def attend_packed(branches: Sequence[Branch], counts: list[int], masks: dict[Any
         kv_heads, total, _ = own.key.shape
 
         if is_hooked:
-            own = own._replace(mask=after_hook(branch.on_mask, call.layer, _causal(own, total)))
+            own = own._replace(mask=after_hook(branch.on_mask, call.layer, _causal(own)))
             mask = _additive(own.mask, heads // kv_heads, query.dtype)
         elif count > 1:
             shape = count, total, heads // kv_heads, call.window, query.device
             if shape not in masks:
-                masks[shape] = _additive(_causal(own, total), heads // kv_heads, query.dtype)
+                masks[shape] = _additive(_causal(own), heads // kv_heads, query.dtype)
             mask = masks[shape]
         else:
             mask = None
@@ -104,10 +104,11 @@ def _attend_whole(call: Call) -> Tensor:
     return scaled_dot_product_attention(call.query[None], key, value, call.mask, 0, is_causal, scale=call.scale)[0]
 
 
-def _causal(call: Call, total: int) -> Tensor:
+def _causal(call: Call) -> Tensor:
     """Bool [queries, total], for queries that are the last positions. `is_causal` would take them for the first."""
-    earlier = total - call.query.shape[1]
-    allowed = torch.ones(call.query.shape[1], total, dtype=torch.bool, device=call.query.device).tril(earlier)
+    count, total = call.query.shape[1], call.key.shape[1]
+    earlier = total - count
+    allowed = torch.ones(count, total, dtype=torch.bool, device=call.query.device).tril(earlier)
     return allowed.triu(earlier - call.window + 1) if call.window else allowed
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from madlib.common.errors import InputError
 from madlib.decoding.method import Logits, Method
-from madlib.distortion import BRANCHES, DISTORTIONS
+from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, Coefficients, Rule, fuse
+from madlib.options import check_distortion
 
 if TYPE_CHECKING:
     from madlib.decoding.evidence import Evidence
@@ -81,8 +82,8 @@ class LinearMethod(Method):
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
         super()._set_options(options)
-        if self.distortion not in (None, *DISTORTIONS):
-            raise InputError(f"Unknown distortion {self.distortion!r}. Choose from {', '.join(DISTORTIONS)}.")
+        if self.distortion is not None:
+            check_distortion(self.distortion)
 
 
 def _evidence_parameter(rule: Rule) -> inspect.Parameter | None:

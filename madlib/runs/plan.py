@@ -80,7 +80,7 @@ def pending_tasks(
     """A task for each question that lacks logits for so many queries, or lacks a generated answer."""
     logits = {record["key"]: record for record in store.records("logits", summary=True).to_pylist()}
     answers = {answer_key(record): record for record in store.records("answers", summary=True).to_pylist()}
-    answer_keys = [_answer_keys(store, questions, method, answers) for method in methods]
+    answer_keys = _answer_keys(store, questions, methods, answers)
     planned: set[str | AnswerKey] = set()  # questions that ask the same of the same clip share their records
 
     tasks = []
@@ -113,12 +113,12 @@ def answer_key(record: Row) -> AnswerKey:
 
 
 def _answer_keys(
-    store: Store, questions: list[Row], method: RunMethod, stored: Container[AnswerKey]
-) -> list[AnswerKey]:
-    if not method.is_built_in and store.exists:
+    store: Store, questions: list[Row], methods: Sequence[RunMethod], stored: Container[AnswerKey]
+) -> list[list[AnswerKey]]:
+    if store.exists and not all(method.is_built_in for method in methods):
         logits = StoredLogits(store.records("logits"), pd.DataFrame(questions), store.settings()["missing_modality"])
-        return logits.answer_keys(method, stored)
-    return [method.answer_key(question["key"]) for question in questions]
+        return [logits.answer_keys(method, stored) for method in methods]
+    return [[method.answer_key(question["key"]) for question in questions] for method in methods]
 
 
 def _media(question: Row) -> tuple[object, ...]:
