@@ -24,21 +24,24 @@ SECTIONS = {
     "Clips": {"madlib.read_clip": "", "madlib.Clip": "from_arrays frames sound"},
     "Runs": {
         "madlib.record": "",
-        "madlib.Run": "predict score compare sweep select_gamma probabilities calibration has weights evidence "
-        "candidates choice_logits answers failures one_token export",
+        "madlib.Run": "predict score compare sweep select_gamma select probabilities calibration has weights evidence "
+        "has_evidence candidates choice_logits answers failures one_token export",
         "madlib.runs.selection.fit_rule": "",
+        "madlib.runs.ceiling.ceiling": "",
     },
     "Methods": {
         "madlib.fusion.mad": "",
         "madlib.fusion.fuse": "",
-        "madlib.Evidence": "",
+        "madlib.Evidence": "answer_logits",
         "madlib.Method": "logits with_options",
         "madlib.LinearMethod": "",
+        "madlib.GatedMethod": "gate gated_logits gate_branches",
         "madlib.Logits": "",
-        "madlib.Request": "weights text_weights evidence branch_logits branch forward uncached_forward output_head "
-        "layer_count",
+        "madlib.Request": "weights text_weights evidence branch_logits plain_logits branch forward "
+        "uncached_forward output_head layer_count kv_layer_count",
         "madlib.adapters.branch.Branch": "video audio text_start all_tokens",
     },
+    "Successors": {f"madlib.methods.{name}": "" for name in ("CAD", "CFSelect", "CaRe", "SECRET", "DoLa", "MADDoLa")},
     "Widgets": {"madlib.report.Explorer": "", "madlib.report.RunBrowser": "", "madlib.report.show": ""},
 }
 CONSTRUCTED = ("Prompt", "Frames", "Sampling", "Run", "Logits", "Coefficients", "Weights", "Explorer", "RunBrowser")

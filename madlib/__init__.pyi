@@ -8,13 +8,14 @@ from . import runs as runs
 from .common.errors import InputError as InputError
 from .decoding.answer import Answer as Answer
 from .decoding.evidence import Evidence as Evidence
-from .decoding.method import Logits as Logits
+from .decoding.logits import Logits as Logits
 from .decoding.method import Method as Method
 from .decoding.request import Request as Request
 from .extraction import Weights as Weights
 from .fusion import Coefficients as Coefficients
 from .media import Clip as Clip
 from .media import read_clip as read_clip
+from .methods.gated import GatedMethod as GatedMethod
 from .methods.linear import LinearMethod as LinearMethod
 from .model import Model as Model
 from .model import load as load

@@ -93,7 +93,7 @@ class Model:
         source = _source(clip, audio, **{name: options.pop(name, None) for name in ("start", "end", "reader")})
         options["every_branch"] = options.get("every_branch") or None  # False suits a method with no branches too
         chosen = as_method(method, gamma=gamma, **options)
-        chosen.check_model(self.adapter.model_type)
+        chosen.check_model(self.adapter)
         if gamma not in (None, GAMMA) and chosen.gamma is None and hasattr(chosen, "alpha"):
             logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", chosen.name, chosen.alpha)
         check_whole(max_new_tokens=max_new_tokens or 0)

@@ -61,7 +61,10 @@ class Adapter(ABC, Generic[Media]):
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.device = input_device(network)
         self.decoder = PackedDecoder(network)
-        self.context: int = network.get_decoder().config.max_position_embeddings
+        config = network.get_decoder().config
+        self.context: int = config.max_position_embeddings
+        self.layer_count: int = config.num_hidden_layers
+        self.kv_layer_count: int = self.layer_count - getattr(config, "num_kv_shared_layers", 0)  # Gemma
         stated = network.generation_config.eos_token_id
         self.end_tokens = {self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None}
         self.media_token_ids = _media_token_ids(network.config)
@@ -154,6 +157,19 @@ class Adapter(ABC, Generic[Media]):
         if not self.takes_video:
             return "video"
         return None if self.takes_audio else "audio"
+
+    @property
+    def hides_positions(self) -> bool:
+        """Whether it takes both streams, and its config does not say which tokens are whose."""
+        return not self.missing_modality and len(self.media_token_ids) < 2
+
+    def output_head(self, states: Tensor, norm: bool) -> Tensor:
+        """States as float32 logits. With `norm`, as the model makes them of its last layer's."""
+        decoder, head = self.network.get_decoder(), self.network.get_output_embeddings()
+        logits = head(decoder.norm(states) if norm else states)
+        if norm and (cap := getattr(decoder.config, "final_logit_softcapping", None)):  # Gemma
+            logits = (logits / cap).tanh() * cap
+        return logits.float().to(states.device)
 
     def choice_tokens(self, choice: str) -> list[int]:
         """Its one-token spellings, in any case and with a leading space or none. Failing those, its first token."""

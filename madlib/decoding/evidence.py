@@ -39,6 +39,13 @@ class Evidence:
     streams: tuple[str, ...]
     question: dict[str, Any]
 
+    def answer_logits(self, branch: str) -> np.ndarray:
+        """The branch's `choice_logits`. With fewer than two choices, the log-probabilities of `tokens` stand in."""
+        if len(self.choices) > 1:
+            return self.choice_logits[branch]
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities[branch][:-1])
+
 
 def evidence_columns(logits: np.ndarray, choice_tokens: Sequence[list[int]]) -> dict[str, Any]:
     """From the first token's logits, [branch, vocab]. They are float32, as a run stores them."""
@@ -65,25 +72,29 @@ def choice_logits(logits: Any, choice_tokens: Sequence[list[int]]) -> list[Any]:
 
 
 def make_evidence(
-    columns: Mapping[str, Any], choices: Sequence[str], text_weights: Weights, question: Mapping[str, Any]
+    columns: Mapping[str, Any],
+    choices: Sequence[str],
+    text_weights: Weights,
+    question: Mapping[str, Any],
+    branches: Sequence[str] = BRANCHES,
 ) -> Evidence:
     """`columns` has those of `evidence_columns`, with `top_texts` and `streams`."""
-    by_choice = _read_only(list(columns["choice_logits"]), float).reshape(-1, len(BRANCHES))
+
+    def by_branch(values: Any) -> Mapping[str, Any]:
+        return MappingProxyType(dict(zip(branches, values, strict=True)))
+
+    by_choice = _read_only(list(columns["choice_logits"]), float).reshape(-1, len(branches))
     return Evidence(
         choices=tuple(choices),
-        choice_logits=_by_branch(by_choice.T),
-        entropy=_by_branch(columns["entropy"].tolist()),
+        choice_logits=by_branch(by_choice.T),
+        entropy=by_branch(columns["entropy"].tolist()),
         tokens=_read_only(columns["top_tokens"], int),
         texts=tuple(columns["top_texts"]),
-        probabilities=_by_branch(_read_only(list(columns["top_probabilities"]), float)),
+        probabilities=by_branch(_read_only(list(columns["top_probabilities"]), float)),
         text_weights=text_weights,
         streams=tuple(columns["streams"]),
         question=dict(question),
     )
-
-
-def _by_branch(values: Any) -> Mapping[str, Any]:
-    return MappingProxyType(dict(zip(BRANCHES, values, strict=True)))
 
 
 def _read_only(values: Any, dtype: type) -> np.ndarray:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from madlib.common.errors import InputError
 from madlib.decoding.answer import Answer, Choice, Step
-from madlib.decoding.method import Logits, Method
+from madlib.decoding.logits import Logits
+from madlib.decoding.method import Method
 from madlib.decoding.request import Request
 from madlib.decoding.sampling import Sampler
 from madlib.options import Sampling

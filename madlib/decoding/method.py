@@ -4,39 +4,27 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
 from inspect import getattr_static, signature
 from numbers import Real
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 from madlib.common.errors import InputError
-from madlib.fusion import Coefficients
+from madlib.options import check_distortion
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from madlib.adapters.adapter import Adapter
+    from madlib.decoding.logits import Logits
     from madlib.decoding.request import Request
 
 # The attributes of a method that are not options.
-DESCRIPTION = ("name", "colour", "model_types", "uses_weights", "benchmark_alphas", "takes_arrays")
+DESCRIPTION = (
+    *("name", "model_types", "needs_positions", "uses_weights"),
+    *("colour", "is_slow", "benchmark_alphas", "takes_arrays"),
+)
 BEHAVIOUR = FunctionType | classmethod | staticmethod | property
-
-
-@dataclass(frozen=True)
-class Logits:
-    """What a method may yield in place of a tensor, so that the answer shows more.
-
-    - `fused`: the logits that choose the token, [vocab].
-    - `branches`: others, for `answer.steps`. `av`, if it is here, must be plain decoding's.
-    - `barred`: bool [vocab], for a cutoff of the method's own. A forced choice and `probabilities` ignore it.
-    - `coefficients`: for `answer.coefficients`, if `fused` is a sum of the four branches.
-    """
-
-    fused: "Tensor"
-    branches: Mapping[str, "Tensor"] = field(default_factory=dict)
-    coefficients: Coefficients | None = None
-    barred: "Tensor | None" = None
 
 
 class Method(ABC):
@@ -49,8 +37,10 @@ class Method(ABC):
     - `plausibility`: bars tokens that plain decoding finds less than this times as likely as its favourite.
     - `distortion`: if it has this option and leaves it as None, a run gives it the run's own.
     - `model_types`: the families that it works on, by the `model_type` of their config. None is any.
+    - `needs_positions`: True if it reads `branch.video` or `branch.audio`. A model that hides them is refused.
     - `uses_weights`: False if the wording of the modality query cannot change its answers.
     - `benchmark_alphas`: of a built-in method, its `alpha` on the benchmarks where that is not the default.
+    - `is_slow`: True if a built-in method has prefills or passes of its own, so that `reproduce` records it last.
     - `colour`: of a built-in method in figures.
     """
 
@@ -58,7 +48,9 @@ class Method(ABC):
     gamma: float | None = None
     plausibility: float = 0.0
     model_types: Sequence[str] | None = None
+    needs_positions = False
     uses_weights = True
+    is_slow = False
     benchmark_alphas: Mapping[str, float] = {}
     colour = "black"
 
@@ -97,9 +89,11 @@ class Method(ABC):
         changed._set_options(options)
         return changed
 
-    def check_model(self, model_type: str) -> None:
-        """Refuse a family of models that it does not work on."""
-        if self.model_types is not None and model_type not in self.model_types:
+    def check_model(self, adapter: "Adapter") -> None:
+        """Refuse a model that it does not work on."""
+        if self.needs_positions and adapter.hides_positions:
+            raise InputError(f"{self.name} needs the positions of the media, and this model's config hides them.")
+        if self.model_types is not None and adapter.model_type not in self.model_types:
             raise InputError(f"{self.name} is available only for models of the type {' or '.join(self.model_types)}.")
 
     def _option_names(self) -> list[str]:
@@ -115,6 +109,8 @@ class Method(ABC):
             object.__setattr__(self, name, value)  # also on a frozen dataclass
         if not 0 <= self.plausibility <= 1:
             raise InputError(f"plausibility must be between 0 and 1, not {self.plausibility!r}.")
+        if (distortion := getattr(self, "distortion", None)) is not None:
+            check_distortion(distortion)
 
 
 def _check_finite(name: str, value: object) -> float:

@@ -1,7 +1,7 @@
 """One question about one clip: all that a method can compute with."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,18 +14,21 @@ from madlib.adapters.branch import Branch
 from madlib.adapters.prompt import BranchPrompt
 from madlib.common.errors import InputError
 from madlib.decoding.evidence import Evidence, evidence_columns, make_evidence
+from madlib.decoding.logits import Logits
 from madlib.distortion import BRANCHES
 from madlib.extraction import QUERIES, Weights, assessment_prompt, modality_weights
 from madlib.options import History
 
 NOT_FINITE = "The model's logits are not finite. Load it as bfloat16 or float32, and check its weights."
 
+WordLogits = dict[tuple[str, ...], list[list[float]]]
+
 
 class Request:
     """One question about one clip, as a method is given it. Nothing is computed until it is asked for, and only once.
 
-    It has the `question`, what the model was `given` of the clip, and the model's `tokenizer`. Below, `tokens` is the
-    answer so far, and logits are float32 tensors on the model's device.
+    It has the `question`, what the model was `given` of the clip, and the model's `tokenizer` and `model_type`. Below,
+    `tokens` is the answer so far, and logits are float32 tensors on the model's device.
     """
 
     def __init__(
@@ -37,8 +40,10 @@ class Request:
         query: str = QUERIES[0],
         choices: Sequence[str] = (),
         row: Mapping[str, Any] | None = None,
+        text_only: WordLogits | None = None,
     ) -> None:
         self.adapter, self.tokenizer = adapter, adapter.tokenizer
+        self.model_type = adapter.model_type
         self.question = question
         self.choices = tuple(choices)
         self.clip, self.given = clip, clip.given
@@ -48,8 +53,9 @@ class Request:
         self._row = row or {"prompt": question}
         self._plain_branches: dict[tuple[BranchPrompt, ...], list[Branch]] = {}
         self._first_logits: dict[tuple[BranchPrompt, ...], Tensor] = {}
-        self._word_logits: dict[tuple[str, ...], list[list[float]]] = {}
-        self._columns: dict[str, dict[str, Any]] = {}
+        self._word_logits: WordLogits = {}
+        self._text_only = {} if text_only is None else text_only  # the same for every clip, so a run shares it
+        self._columns: dict[tuple[str, ...], dict[str, Any]] = {}
 
     @property
     def weights(self) -> Weights:
@@ -64,12 +70,25 @@ class Request:
     @property
     def layer_count(self) -> int:
         """How many layers the decoder has."""
-        return self.adapter.network.get_decoder().config.num_hidden_layers
+        return self.adapter.layer_count
 
-    def evidence(self, distortion: str = "removal") -> Evidence:
-        """What a rule is given."""
+    @property
+    def kv_layer_count(self) -> int:
+        """How many make keys and values of their own. After those, a position's state reaches no other position."""
+        return self.adapter.kv_layer_count
+
+    def evidence(self, distortion: str = "removal", branches: Collection[str] = BRANCHES) -> Evidence:
+        """What a rule is given, from these branches alone."""
         self.evidence_reads += 1
-        return make_evidence(self.stored_evidence(distortion), self.choices, self.text_weights, self._row)
+        ordered = [branch for branch in BRANCHES if branch in branches]
+        columns = self.stored_evidence(distortion, ordered)
+        return make_evidence(columns, self.choices, self.text_weights, self._row, ordered)
+
+    def plain_logits(self, tokens: Sequence[int]) -> Iterator[Logits]:
+        """Plain decoding, as `Method.logits` yields it."""
+        while True:
+            logits = self.branch_logits(tokens, ["av"])
+            yield Logits(logits["av"], logits)
 
     def branch_logits(
         self, tokens: Sequence[int] = (), branches: Collection[str] = BRANCHES, distortion: str = "removal"
@@ -111,34 +130,35 @@ class Request:
         return self.adapter.decoder.uncached_forward(branch, tokens)
 
     def output_head(self, states: Tensor, norm: bool = False) -> Tensor:
-        """Any layer's states, [..., width], as logits. With `norm`, they first go through the decoder's final norm."""
-        network = self.adapter.network
-        return network.get_output_embeddings()(network.get_decoder().norm(states) if norm else states).float()
+        """Any layer's states, [..., width], as logits. `norm` adds the final norm, and any soft-capping."""
+        return self.adapter.output_head(states, norm)
 
     def modality_logits(self, branch: str, queries: Sequence[str]) -> list[list[float]]:
         """The logits that Eq. 6 takes, for each wording of the query."""
-        if (key := (branch, *queries)) not in self._word_logits:
+        known = self._text_only if branch == "t" else self._word_logits
+        if (key := (branch, self.question, *queries)) not in known:
             asked = [self.branch(branch, question=assessment_prompt(self.question, query)) for query in queries]
             word_logits = self.forward(asked)[:, self.adapter.modality_tokens].tolist()
             if not all(math.isfinite(logit) for logits in word_logits for logit in logits):
                 raise InputError(NOT_FINITE)
-            self._word_logits[key] = word_logits
-        return self._word_logits[key]
+            known[key] = word_logits
+        return known[key]
 
-    def first_logits(self, distortion: str) -> np.ndarray:
+    def first_logits(self, distortion: str, branches: Sequence[str] = BRANCHES) -> np.ndarray:
         """The first token's logits as an array, [branch, vocab]."""
-        logits = torch.stack(list(self.branch_logits(distortion=distortion).values())).cpu().numpy()
+        by_branch = self.branch_logits((), branches, distortion)
+        logits = torch.stack([by_branch[branch] for branch in branches]).cpu().numpy()
         if not np.isfinite(logits).all():
             raise InputError(NOT_FINITE)
         return logits
 
-    def stored_evidence(self, distortion: str) -> dict[str, Any]:
+    def stored_evidence(self, distortion: str, branches: Sequence[str] = BRANCHES) -> dict[str, Any]:
         """The evidence as the columns that a run stores."""
-        if distortion not in self._columns:
-            columns = evidence_columns(self.first_logits(distortion), self.choice_tokens)
+        if (key := (distortion, *branches)) not in self._columns:
+            columns = evidence_columns(self.first_logits(distortion, branches), self.choice_tokens)
             texts = self.adapter.token_texts(columns["top_tokens"])
-            self._columns[distortion] = columns | {"top_texts": texts, "streams": self.given.streams}
-        return self._columns[distortion]
+            self._columns[key] = columns | {"top_texts": texts, "streams": self.given.streams}
+        return self._columns[key]
 
     @cached_property
     def choice_tokens(self) -> list[list[int]]:

@@ -8,7 +8,11 @@ from madlib.common.errors import InputError
 from madlib.decoding.method import Method
 from madlib.fusion import RULES, Rule
 from madlib.methods.avcd import AVCD
+from madlib.methods.cad import CAD
+from madlib.methods.care import CaRe, CFSelect
+from madlib.methods.dola import DoLa, MADDoLa
 from madlib.methods.linear import LinearMethod
+from madlib.methods.secret import SECRET
 from madlib.methods.vcd import VCD, VCDExtended
 
 MethodLike: TypeAlias = str | Rule | Method
@@ -33,6 +37,12 @@ METHODS: dict[str, Method] = {
         _from_fusion("single-stream", "#CC79A7", gamma=None),
         VCD(),
         AVCD(),
+        CAD(),
+        CFSelect(),
+        CaRe(),
+        SECRET(),
+        DoLa(),
+        MADDoLa(),
     ]
 }
 # The options of `record` that set a built-in method's alpha, each with that method.

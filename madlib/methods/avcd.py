@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from madlib.decoding.method import Logits, Method
+from madlib.decoding.logits import Logits
+from madlib.decoding.method import Method
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +25,7 @@ class AVCD(Method):
     benchmark_alphas = {"avhbench": 2.5}  # noqa: RUF012
     model_types = ("qwen2_5_omni", "videollama2_qwen2")
     uses_weights = False
+    is_slow = True
 
     def logits(self, request: "Request", tokens: list[int]) -> Iterator[Logits]:
         import torch

@@ -7,11 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from madlib.common.errors import InputError
-from madlib.decoding.method import Logits, Method
+from madlib.decoding.logits import Logits
+from madlib.decoding.method import Method
 from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, Coefficients, Rule, fuse
-from madlib.options import check_distortion
 
 if TYPE_CHECKING:
     from madlib.decoding.evidence import Evidence
@@ -79,11 +79,6 @@ class LinearMethod(Method):
         while True:
             logits = request.branch_logits(tokens, branches, self.distortion or "removal")
             yield Logits(fuse({branch: logits[branch] for branch in weighted}, coefficients), logits, coefficients)
-
-    def _set_options(self, options: Mapping[str, Any]) -> None:
-        super()._set_options(options)
-        if self.distortion is not None:
-            check_distortion(self.distortion)
 
 
 def _evidence_parameter(rule: Rule) -> inspect.Parameter | None:

@@ -15,6 +15,7 @@ class VCD(LinearMethod):
     distortion = "noise"
     plausibility = 0.1
     uses_weights = False
+    is_slow = True
 
     def rule(self, weights: Weights, gamma: float) -> Coefficients:
         return Coefficients(av=1 + self.alpha, a=-self.alpha)

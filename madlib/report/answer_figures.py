@@ -67,7 +67,7 @@ def plot_branches(model: "Model", answer: Answer, step: int = 0) -> Figure:
     tokens = list(dict.fromkeys(map(int, favourites)))
     labels = [one_line(model.adapter.tokenizer.decode([token])).strip() or f"token {token}" for token in tokens]
     size = (TWO_COLUMNS, 1.1 + 0.2 * len(tokens))
-    figure, axes = plt.subplots(1, len(logits), figsize=size, sharex=True, sharey=True)
+    figure, [axes] = plt.subplots(1, len(logits), figsize=size, sharex=True, sharey=True, squeeze=False)
     for ax, (branch, values) in zip(axes, logits.items(), strict=True):
         bars = ax.barh(range(len(tokens)), softmax(values)[tokens], color=COLOURS[branch])
         ax.bar_label(bars, fmt="{:.2f}", padding=2)
@@ -90,16 +90,18 @@ def plot_tokens(model: "Model", answers: Mapping[str, Answer]) -> Figure:
     row = 0
     for question, answer in answers.items():
         cells.append((row, 0, textwrap.shorten(one_line(question), LINE_CHARACTERS), None, True))
-        row = row + 2
+        row += 2
         column = 0
         for step in answer.steps:
+            if "av" not in step.branches:
+                raise InputError(f"{answer.method} does not run plain decoding beside its own, so none can be drawn.")
             text, plain = (one_line(choice.text) for choice in (step.chosen, step.branches["av"]))
             departs = step.chosen.token != step.branches["av"].token
             if step.chosen.token in model.adapter.end_tokens and not departs:
                 break
             width = max(len(text), len(plain) * departs)
             if column + width > LINE_CHARACTERS:
-                row = row + 2
+                row += 2
                 column = 0
             cells.append((row, column, text, plain if departs else None, False))
             column += width

@@ -29,11 +29,11 @@ def question_key(question: Mapping[str, Any]) -> str:
 class FileDigests:
     """SHA-256 of files, cached by size and time of change so that resuming does not read them again."""
 
-    def __init__(self, memory: Path) -> None:
+    def __init__(self, memory: Path | None = None) -> None:
         self._memory = memory
         self._known = dict[str, str]()
         with suppress(FileNotFoundError, AttributeError, ValueError, RecursionError):  # it is only a cache
-            stored = json.loads(memory.read_bytes())
+            stored = json.loads(memory.read_bytes()) if memory else {}
             self._known = {stamp: value for stamp, value in stored.items() if re.fullmatch("[0-9a-f]{64}", str(value))}
 
     def of_files(self, paths: Iterable[Path]) -> dict[Path, str]:
@@ -43,6 +43,7 @@ class FileDigests:
             with ThreadPoolExecutor(4) as pool:
                 hashes = tqdm(pool.map(_hash, new, new.values()), "Identifying files", len(new), leave=False, delay=2)
                 self._known |= {stamp: value for value, stamp in zip(hashes, new.values(), strict=True) if value}
+        if new and self._memory:
             with replacing(self._memory) as file:
                 file.write(json.dumps(self._known).encode())
         return {path: self._known[stamp] for path, stamp in stamps.items() if stamp in self._known}

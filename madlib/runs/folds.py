@@ -22,13 +22,13 @@ class Selection:
     verdicts: Verdicts = field(repr=False)  # on those answers
 
 
-def select_gamma(scorer: Scorer, by_gamma: Mapping[float, Verdicts], folds: int, seed: int) -> Selection:
-    if not by_gamma:
-        raise InputError("Give at least one gamma to choose from.")
+def select(scorer: Scorer, options: Mapping[Any, Verdicts], folds: int, seed: int) -> Selection:
+    if not options:
+        raise InputError("Give at least one gamma or method to choose from.")
 
-    def choose(training: np.ndarray) -> tuple[float, Verdicts]:
-        gamma = max(by_gamma, key=lambda gamma: scorer.overall(by_gamma[gamma].correct, training))  # the first in a tie
-        return gamma, by_gamma[gamma]
+    def choose(training: np.ndarray) -> tuple[Any, Verdicts]:
+        best = max(options, key=lambda name: scorer.overall(options[name].correct, training))  # the first in a tie
+        return best, options[best]
 
     return cross_validate(scorer, choose, folds, seed)
 

@@ -79,8 +79,8 @@ class StoredLogits:
         self.with_choices = np.flatnonzero(counts)
         self.choices = Candidates(counts[self.with_choices], dict(zip(BRANCHES, by_branch, strict=True)))
 
-        self._weights: dict[tuple[str, int], np.ndarray] = {}
-        self._evidence: dict[int, list[Evidence]] = {}
+        self._weights: dict[int, np.ndarray] = {}
+        self._evidence: dict[int, dict[int, Evidence]] = {}
 
     @cached_property
     def queries(self) -> int:
@@ -94,32 +94,26 @@ class StoredLogits:
     def texts(self, places: np.ndarray) -> np.ndarray:
         return self._texts.take(places).to_numpy(zero_copy_only=False)
 
-    def weights(self, query: int, column: str = "modality_logits") -> np.ndarray:
+    def weights(self, query: int) -> np.ndarray:
         """[question, 3], from the same function as in live decoding."""
-        if (column, query) not in self._weights:
+        if query not in self._weights:
             if len(self.recorded) and query >= self.queries:
                 raise InputError(f"Query {query} is recorded for only some questions. Finish recording the run.")
-            rows = [modality_weights(each[query], self._missing_modality) for each in self.records[column].to_pylist()]
-            self._weights[column, query] = np.array(rows).reshape(-1, len(Weights._fields))
-        return self._weights[column, query]
+            word_logits = self.records["modality_logits"].to_pylist()
+            rows = [modality_weights(words[query], self._missing_modality) for words in word_logits]
+            self._weights[query] = np.array(rows).reshape(-1, len(Weights._fields))
+        return self._weights[query]
 
     def evidence(self, query: int) -> list[Evidence]:
-        if query not in self._evidence:
-            if not self.has_evidence:
-                raise InputError(LACKS.format("evidence for a rule"))
-            columns = zip(*(self.records[name].to_numpy() for name in EVIDENCE_COLUMNS), strict=True)
-            text_weights = self.weights(query, "text_modality_logits").tolist()
-            questions = self._questions.iloc[self.recorded].to_dict("records")
-            self._evidence[query] = [
-                make_evidence(
-                    dict(zip(EVIDENCE_COLUMNS, values, strict=True)),
-                    evidence_choices(question),
-                    Weights(*weights),
-                    evidence_row(question),
-                )
-                for values, weights, question in zip(columns, text_weights, questions, strict=True)
-            ]
-        return self._evidence[query]
+        if not self.has_evidence:
+            raise InputError(LACKS.format("evidence for a rule"))
+        return list(self._evidence_by_row(query).values())
+
+    def shut(self, method: RunMethod) -> np.ndarray:
+        """A mask of the questions where the method's gate is known to be shut, and its answer is replayed."""
+        evidence = self._evidence_by_row(0) if method.gated else {}
+        lengths = enumerate(self._questions["max_tokens"].tolist())
+        return np.array([method.is_shut(max_tokens, evidence.get(row)) for row, max_tokens in lengths], bool)
 
     def coefficients(self, method: LinearMethod, query: int) -> np.ndarray:
         """[question, branch]. A user's rule may hold an `if` or a `max`, so it is called once for each question."""
@@ -141,3 +135,23 @@ class StoredLogits:
             row_keys = map(method.row_answer_key, self._questions.to_dict("records"))
             keys = [row_key if row_key in stored else key for key, row_key in zip(keys, row_keys, strict=True)]
         return keys
+
+    def _evidence_by_row(self, query: int) -> dict[int, Evidence]:
+        """Of the questions that have any: format 1 stored none."""
+        if query not in self._evidence:
+            self.weights(query)  # which refuses a query that some lack
+            has_evidence = self.records["entropy"].is_valid().to_numpy()
+            records, rows = self.records.filter(has_evidence), self.recorded[has_evidence].tolist()
+            columns = zip(*(records[name].to_numpy() for name in EVIDENCE_COLUMNS), strict=True)
+            word_logits = records["text_modality_logits"].to_pylist()
+            questions = self._questions.iloc[rows].to_dict("records")
+            self._evidence[query] = {
+                row: make_evidence(
+                    dict(zip(EVIDENCE_COLUMNS, values, strict=True)),
+                    evidence_choices(question),
+                    modality_weights(words[query], self._missing_modality),
+                    evidence_row(question),
+                )
+                for row, values, words, question in zip(rows, columns, word_logits, questions, strict=True)
+            }
+        return self._evidence[query]

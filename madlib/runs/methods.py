@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from madlib.benchmarks.question import evidence_row
+from madlib.decoding.evidence import Evidence
 from madlib.decoding.method import Method
 from madlib.methods import LinearMethod, MethodLike, as_method
+from madlib.methods.gated import GatedMethod
 from madlib.runs.digests import digest
 from madlib.runs.versions import version
 
@@ -31,15 +33,23 @@ class RunMethod:
 
         self.replayed: LinearMethod | None = None  # the method, if its one-token answers come from the stored logits
         self.rule: LinearMethod | None = None  # the method, if it is a function of the user's
-        if isinstance(linear := self.method, LinearMethod):
-            if linear.replayable and linear.distortion == settings["distortion"] and not settings["sampling"]:
-                self.replayed = linear
+        self.gated: GatedMethod | None = None  # the method, if those behind a shut gate do
+        fits_the_logits = getattr(self.method, "distortion", "") == settings["distortion"] and not settings["sampling"]
+        if isinstance(self.method, LinearMethod):
+            if fits_the_logits and self.method.replayable:
+                self.replayed = self.method
             if not isinstance(method, str | Method):
-                self.rule = linear
+                self.rule = self.method
+        elif isinstance(self.method, GatedMethod) and fits_the_logits and not self.method.plausibility:
+            self.gated = self.method
 
     def generates(self, max_tokens: Any) -> Any:
         """Whether an answer of this length, or each of an array, must be generated."""
         return (max_tokens > 1) | (self.replayed is None)
+
+    def is_shut(self, max_tokens: int, evidence: Evidence | None) -> bool:
+        """Whether a shut gate lets this answer be replayed after all, as plain decoding's."""
+        return bool(self.gated and evidence and max_tokens == 1 and not self.gated.gate(evidence))
 
     def answer_key(self, question_key: str, coefficients: Sequence[float] = ()) -> AnswerKey:
         """A rule's answer depends only on its coefficients, so they are its version for that question."""

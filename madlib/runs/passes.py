@@ -19,7 +19,7 @@ from madlib.benchmarks.question import evidence_choices, evidence_row
 from madlib.common.errors import InputError, OutOfMemory
 from madlib.decoding.evidence import choice_logits
 from madlib.decoding.loop import generate
-from madlib.decoding.request import Request
+from madlib.decoding.request import Request, WordLogits
 from madlib.distortion import BRANCHES
 from madlib.extraction import assessment_prompt
 from madlib.media import Clip, ClipSource
@@ -45,7 +45,8 @@ class Passes:
     def __init__(self, model: Model, options: RecordOptions, settings: Settings) -> None:
         self._model, self._adapter = model, model.adapter
         self._options, self._settings = options, settings
-        self._text_only: dict[str, list[list[float]]] = {}  # a prompt's self-assessment is the same for every clip
+        self._distortion = settings["distortion"]
+        self._text_only: WordLogits = {}
 
     def run(self, tasks: list[Task], store: Store, label: str) -> float:
         """Store each clip's records as soon as they are made. Returns the seconds spent waiting for media."""
@@ -135,7 +136,9 @@ class Passes:
                     continue
             for method in task.methods:
                 key = method.answer_key(task.question["key"])._asdict()
-                answers.append(attempt(task.question, key, partial(self._add_answer, method)))
+                answer = attempt(task.question, key, partial(self._add_answer, method, task.needs_logits))
+                if "tokens" in answer or "error" in answer:
+                    answers.append(answer)
         held.clear()
         prepared.cache_clear()
         return {"logits": logits, "answers": answers}
@@ -145,24 +148,21 @@ class Passes:
         query = self._settings["queries"][0]
         choices = evidence_choices(question)
         row = evidence_row(question)
-        request = Request(self._adapter, clip, question["prompt"], history, query, choices, row)
+        request = Request(self._adapter, clip, question["prompt"], history, query, choices, row, self._text_only)
         request.missing_modality = self._settings["missing_modality"]  # a run that 0.2 began keeps all three weights
         return request
 
     def _add_logits(self, record: Row, request: Request, question: Row) -> None:
-        distortion = self._settings["distortion"]
         modality_logits = self._assessed(request, "av")
-        logits = request.first_logits(distortion)
+        logits = request.first_logits(self._distortion)
         tokens = candidate_tokens(logits).tolist()
-        if request.question not in self._text_only:
-            self._text_only[request.question] = self._assessed(request, "t")
-        record |= request.stored_evidence(distortion)
+        record |= request.stored_evidence(self._distortion)
         record |= dict(zip(BRANCHES, logits[:, tokens], strict=True))
         record |= {
             "tokens": tokens,
             "texts": self._adapter.token_texts(tokens),
             "modality_logits": modality_logits,
-            "text_modality_logits": self._text_only[request.question],
+            "text_modality_logits": self._assessed(request, "t"),
             "given": str(request.given),
         }
 
@@ -171,7 +171,10 @@ class Passes:
         first, *others = self._settings["queries"]
         return request.modality_logits(branch, [first]) + (request.modality_logits(branch, others) if others else [])
 
-    def _add_answer(self, method: RunMethod, record: Row, request: Request, question: Row) -> None:
+    def _add_answer(self, method: RunMethod, is_new: bool, record: Row, request: Request, question: Row) -> None:
+        # The plan has judged the gate of a question that was recorded before.
+        if is_new and method.gated and method.is_shut(question["max_tokens"], request.evidence(self._distortion)):
+            return
         if method.rule:
             record["version"] = method.answer_key(question["key"], method.rule.coefficients_for(request)).version
         sampling = self._options.sampling

@@ -93,15 +93,15 @@ def pending_tasks(
         if question["key"] not in planned:
             task.needs_logits = not record or len(record["modality_logits"] or ()) < queries
         for method, keys in zip(methods, answer_keys, strict=True):
-            if not method.generates(question["max_tokens"]):
+            if (key := keys[row]) is None or not method.generates(question["max_tokens"]):
                 continue
-            if keys[row] in planned and method.is_built_in:  # a user's may tell them apart by their rows
+            if key in planned and method.is_built_in:  # a user's may tell them apart by their rows
                 continue
-            answer = answers.get(keys[row])
+            answer = answers.get(key)
             if not answer or (answer["error"] and retry(answer)):
                 task.methods.append(method)
                 task.is_retry |= bool(answer)
-            planned.add(keys[row])
+            planned.add(key)
         planned.add(question["key"])
         if task.needs_logits or task.methods:
             tasks.append(task)
@@ -114,11 +114,18 @@ def answer_key(record: Row) -> AnswerKey:
 
 def _answer_keys(
     store: Store, questions: list[Row], methods: Sequence[RunMethod], stored: Container[AnswerKey]
-) -> list[list[AnswerKey]]:
-    if store.exists and not all(method.is_built_in for method in methods):
-        logits = StoredLogits(store.records("logits"), pd.DataFrame(questions), store.settings()["missing_modality"])
-        return [logits.answer_keys(method, stored) for method in methods]
-    return [[method.answer_key(question["key"]) for question in questions] for method in methods]
+) -> list[Sequence[AnswerKey | None]]:
+    """For each method, the key of each question's answer. None where a gate is known to be shut."""
+    if not store.exists or all(method.is_built_in and not method.gated for method in methods):
+        return [[method.answer_key(question["key"]) for question in questions] for method in methods]
+    logits = StoredLogits(store.records("logits"), pd.DataFrame(questions), store.settings()["missing_modality"])
+    return [
+        [
+            None if is_shut else key
+            for key, is_shut in zip(logits.answer_keys(each, stored), logits.shut(each), strict=True)
+        ]
+        for each in methods
+    ]
 
 
 def _media(question: Row) -> tuple[object, ...]:

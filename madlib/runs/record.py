@@ -156,7 +156,7 @@ class Recording:
     def _check_suits(self, model: "Model") -> None:
         """Refuse options that this model cannot take, before the run's folder is bound to them."""
         for method in self.options.methods:
-            as_method(method).check_model(model.adapter.model_type)
+            as_method(method).check_model(model.adapter)
         model.adapter.budget("", 1, self.options.prompt)
         model.adapter.check_frames(self.options.frames)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from madlib.benchmarks.files import Row
 from madlib.benchmarks.question import Form
 from madlib.common.errors import InputError
+from madlib.fusion import Coefficients
 from madlib.runs.logits import LACKS, NOT_RECORDED, StoredLogits
 from madlib.runs.methods import RunMethod
 from madlib.runs.plan import answer_key
@@ -50,6 +51,7 @@ class Replay:
             replies.tokens[row] = answer["tokens"][0] if answer.get("tokens") else -1
             replies.texts[row] = answer.get("text")
             replies.errors[row] = answer["error"]
+            replies.letters[row] = None
             if self.forced[row] and not answer["error"] and np.isfinite(answer["choice_logits"]).any():
                 replies.letters[row] = LETTERS[np.argmax(answer["choice_logits"])]
         return replies
@@ -57,13 +59,13 @@ class Replay:
     def choice_logits(self, method: RunMethod, query: int, wanted: np.ndarray) -> dict[int, np.ndarray]:
         """The fused logit of each choice, by row, for the wanted questions that did not fail."""
         logits = self.logits
+        found: dict[int, Any] = {}
         if (coefficients := self._coefficients(method, query, wanted)) is not None:
             fused = np.split(logits.choices.fused(coefficients[logits.with_choices]), logits.choices.starts[1:])
             stored = dict(zip(logits.recorded[logits.with_choices].tolist(), fused, strict=False))
-            found: dict[int, Any] = {row: stored.get(row) for row in logits.recorded[wanted[logits.recorded]].tolist()}
-        else:
-            answers = self.generated(method, query, wanted)
-            found = {row: answer["choice_logits"] for row, answer in answers.items() if not answer["error"]}
+            found = {row: stored.get(row) for row in logits.recorded[wanted[logits.recorded]].tolist()}
+        for row, answer in self.generated(method, query, wanted).items():
+            found[row] = [] if answer["error"] else answer["choice_logits"]
         if any(values is None for values in found.values()):
             raise InputError(LACKS.format("logits for their choices"))
         # A method may have barred a choice. If it barred them all, the question has no probabilities.
@@ -79,6 +81,8 @@ class Replay:
                 "These answers were generated token by token, so another query cannot be replayed on them. "
                 "Use model.ask, or run.one_token() for the other questions."
             )
+        if method.gated and not (rows := np.array(rows)[~self.logits.shut(method)[rows]].tolist()):
+            return {}
         keys = self.logits.answer_keys(method, self.answers)
         errors = self.logits.errors
         if method.is_built_in:  # its unfinished questions count as failed
@@ -98,9 +102,11 @@ class Replay:
     def _coefficients(self, method: RunMethod, query: int, wanted: np.ndarray) -> np.ndarray | None:
         """None if there is nothing to replay."""
         self.checked(query)
-        if not method.replayed or not len(self.logits.recorded) or not (wanted & (self._max_tokens == 1)).any():
+        if not len(self.logits.recorded) or not (wanted & (self._max_tokens == 1)).any():
             return None
-        return self.logits.coefficients(method.replayed, query)
+        if method.gated:  # generated answers then replace those where its gate opened
+            return np.tile(Coefficients(av=1.0), (len(self.logits.recorded), 1))
+        return self.logits.coefficients(method.replayed, query) if method.replayed else None
 
     def _why_not_generated(self, method: RunMethod) -> str:
         if method.replayed:

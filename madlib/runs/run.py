@@ -19,7 +19,7 @@ from madlib.fusion import GAMMA, PAPER_GAMMAS
 from madlib.methods import MethodLike, as_method, named_methods
 from madlib.runs import predictions
 from madlib.runs.calibration import calibration, softmax
-from madlib.runs.folds import Selection, select_gamma
+from madlib.runs.folds import Selection, select
 from madlib.runs.logits import LACKS, NOT_RECORDED
 from madlib.runs.methods import RunMethod
 from madlib.runs.replay import NotGenerated, Replay
@@ -141,7 +141,13 @@ class Run:
 
         It gives the `best` on all clips, each of the `folds`' choice, and the held-out `score`.
         """
-        return select_gamma(self.scorer, {float(gamma): self.verdicts(method, gamma) for gamma in gammas}, folds, seed)
+        return select(self.scorer, {float(gamma): self.verdicts(method, gamma) for gamma in gammas}, folds, seed)
+
+    def select(
+        self, methods: Mapping[Any, Source], gamma: float | None = None, folds: int = 5, seed: int = 0
+    ) -> Selection:
+        """As `select_gamma`, among any methods, such as one at several strengths. The choices are the dict's keys."""
+        return select(self.scorer, {name: self.verdicts(each, gamma) for name, each in methods.items()}, folds, seed)
 
     def probabilities(self, method: MethodLike = "mad", gamma: float | None = None, query: int = 0) -> pd.DataFrame:
         """The softmax of the choices' fused logits, by id, for each yes/no and letter question that did not fail.
@@ -178,7 +184,7 @@ class Run:
             return bool(self.scored.any())
         chosen = RunMethod(method, gamma, self.settings)
         linear = chosen.replayed or chosen.rule
-        if not self.scored.any() or (linear and linear.needs_evidence and not self.logits.has_evidence):
+        if not self.scored.any() or (linear and linear.needs_evidence and not self.has_evidence):
             return False
         try:
             answers = self._replay.generated(chosen, 0, self.scored)
@@ -212,6 +218,11 @@ class Run:
             raise InputError(LACKS.format("logits for their choices"))
         logits = self.logits.choices.of_question(int(np.searchsorted(self.logits.with_choices, place)))
         return pd.DataFrame(logits, list(question["choices"]))
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether a rule can be given the evidence. A run that madlib 0.2 began has none."""
+        return self.logits.has_evidence
 
     @property
     def answers(self) -> pd.DataFrame:

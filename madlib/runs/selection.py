@@ -1,5 +1,6 @@
 """Fitting a whole rule on some clips, and judging it on the others."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,39 +8,65 @@ import pandas as pd
 
 from madlib.benchmarks.parsing import judge
 from madlib.common.errors import InputError
+from madlib.decoding.evidence import Evidence
 from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
-from madlib.fusion import Coefficients
+from madlib.fusion import Coefficients, Rule
 from madlib.runs.folds import Selection, cross_validate
 from madlib.runs.replies import Verdicts
 from madlib.runs.run import Run
 
 RIDGE = 1e-3  # keeps a fitted rule finite where the training questions can all be answered
 
+Features = Callable[[Evidence], Mapping[str, float]]
+
 
 @dataclass(frozen=True)
 class FittedRule:
     """Coefficients that are linear in the weights, as MAD's are for a fixed gamma."""
 
-    matrix: np.ndarray  # [weight, branch]
+    matrix: np.ndarray  # [input, branch]
+    inputs: Sequence[str] = tuple(f"w_{name}" for name in Weights._fields)
     __name__ = "fitted"
 
-    def __call__(self, weights: Weights, gamma: float) -> Coefficients:
+    def __call__(self, weights: Sequence[float], gamma: float) -> Coefficients:
         return Coefficients(*np.dot(weights, self.matrix))
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.matrix, [f"w_{name}" for name in Weights._fields], BRANCHES)
+        return pd.DataFrame(self.matrix, self.inputs, BRANCHES)
 
 
-def fit_rule(run: Run, folds: int = 5, seed: int = 0) -> Selection:
-    """Fit twelve numbers by maximum likelihood of the right answer among each question's letters or stored tokens."""
+@dataclass(frozen=True)
+class FittedEvidenceRule:
+    """Coefficients that are linear in the weights and in some features of the evidence."""
+
+    linear: FittedRule
+    features: Features
+    __name__ = "fitted"
+
+    def __call__(self, weights: Weights, gamma: float, evidence: Evidence) -> Coefficients:
+        return self.linear([*weights, *self.features(evidence).values()], gamma)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.linear.to_frame()
+
+
+def fit_rule(run: Run, folds: int = 5, seed: int = 0, features: Features | None = None) -> Selection:
+    """Fit a rule by maximum likelihood of the right answer among each question's letters or stored tokens.
+
+    Its coefficients are linear in the three weights, and in any `features`: a function from the evidence to a dict of
+    numbers, each of about the size of 1. It gives the `best` rule, fitted to all clips, and the held-out `score`.
+    """
     from scipy.optimize import minimize
 
     if not len(run.recorded):
         raise InputError(f"{run.folder} has no logits to fit a rule to.")
-    owners, points, right = _candidates(run)
+    owners, points, right = answer_candidates(run)
     starts = np.searchsorted(owners, np.arange(len(run.recorded)))
-    weights = run.logits.weights(0)
+    inputs = pd.DataFrame(run.logits.weights(0), columns=FittedRule.inputs)
+    if features:
+        inputs = inputs.join(_feature_table(run, features))
+    weights = inputs.to_numpy(float)
 
     def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each question's log-sum-exp, and the mean of its tokens' points under the softmax."""
@@ -48,7 +75,7 @@ def fit_rule(run: Run, folds: int = 5, seed: int = 0) -> Selection:
         total = np.add.reduceat(odds, starts)
         return peak + np.log(total), np.add.reduceat(odds[:, None] * points, starts) / total[:, None]
 
-    def choose(among: np.ndarray) -> tuple[FittedRule, Verdicts]:
+    def choose(among: np.ndarray) -> tuple[Rule, Verdicts]:
         used = np.isin(run.recorded, np.flatnonzero(run.scored)[among]) & np.logical_or.reduceat(right, starts)
         share = used / max(used.sum(), 1)
 
@@ -60,15 +87,27 @@ def fit_rule(run: Run, folds: int = 5, seed: int = 0) -> Selection:
             away = flat - start.ravel()
             return share @ (every - wanted) + RIDGE * away @ away, slope.ravel() + 2 * RIDGE * away
 
-        start = np.tile([1.0, 0, 0, 0], (len(Weights._fields), 1))  # plain decoding
+        start = np.zeros((inputs.shape[1], len(BRANCHES)))
+        start[: len(Weights._fields), 0] = 1  # plain decoding, since the weights sum to 1
         fit = minimize(loss, start.ravel(), jac=True, method="BFGS")
-        rule = FittedRule(fit.x.reshape(start.shape))
+        linear = FittedRule(fit.x.reshape(start.shape), tuple(inputs))
+        rule = FittedEvidenceRule(linear, features) if features else linear
         return rule, run.verdicts(rule)
 
     return cross_validate(run.scorer, choose, folds, seed)
 
 
-def _candidates(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _feature_table(run: Run, features: Features) -> pd.DataFrame:
+    rows = [features(evidence) for evidence in run.logits.evidence(0)]
+    if not all(isinstance(row, Mapping) and list(row) == list(rows[0]) for row in rows):
+        raise InputError("features must return a dict, with the same keys in the same order for every question.")
+    table = pd.DataFrame(rows, dtype=float)
+    if not np.isfinite(table.to_numpy()).all():
+        raise InputError("features must return finite numbers.")
+    return table
+
+
+def answer_candidates(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of every candidate for an answer: its question's place in `run.recorded`, its four logits, and if it is right."""
     logits = run.logits
     forced = {row: place for place, row in enumerate(logits.with_choices.tolist()) if run.forced[run.recorded[row]]}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from madlib.benchmarks.question import Form
 from madlib.common.text import one_line, printable
-from madlib.methods import METHODS, LinearMethod
+from madlib.methods import METHODS
 from madlib.runs.methods import RunMethod
 from madlib.runs.run import Run
 from madlib.runs.scoring import SUMMARIES
@@ -118,8 +118,7 @@ def _controls(settings: dict[str, Any]) -> list[str]:
 
 
 def _takes_the_distortion(name: str) -> bool:
-    method = METHODS[name]
-    return isinstance(method, LinearMethod) and method.distortion is None
+    return getattr(METHODS[name], "distortion", "") is None
 
 
 def _plain(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
