@@ -184,12 +184,14 @@ def demo_train(args: argparse.Namespace) -> None:
 
 def demo_evaluate(args: argparse.Namespace) -> None:
     from madlib.model import load
-    from madlib.tools.training.evaluation import evaluate, summarise
+    from madlib.tools.training.evaluation import evaluate, naming, summarise
 
     model = load(args.model)
     table = summarise(evaluate(model, args.clips, args.methods))
     print(f"Percent, measured on the model {model.name}, with {args.clips} new clips and held-out wordings.")
     print(table.to_string(float_format="{:.1f}".format, na_rep="-", index_names=False))
+    named = naming(model, repeats=max(args.clips // 40, 1))
+    print("With one clear stream, in any colour: " + ", ".join(f"{kind} {share:.1f}" for kind, share in named.items()))
     print(model.disclaimer)
 
 

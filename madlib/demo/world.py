@@ -118,12 +118,12 @@ class Scene:
         return (mix * rng.uniform(0.3, 0.7) / np.abs(mix).max()).astype(np.float32)
 
 
-def random_scene(rng: Generator, agreement: float = AGREEMENT) -> Scene:
-    """A scene with both streams. `agreement` is the chance that the thing heard is the thing seen."""
+def random_scene(rng: Generator, agreement: float = AGREEMENT, usual_colour: float = USUAL_COLOUR) -> Scene:
+    """A scene with both streams. The options are the chances that the thing seen is heard, and has its usual colour."""
     seen = pick(rng, list(THINGS))
     heard = seen if rng.random() < agreement else pick(rng, [thing for thing in THINGS if thing != seen])
     usual = THINGS[seen].usual_colour
-    colour = usual if rng.random() < USUAL_COLOUR else pick(rng, [name for name in COLOURS if name != usual])
+    colour = usual if rng.random() < usual_colour else pick(rng, [name for name in COLOURS if name != usual])
     return Scene(seen, heard, colour, rng.random(), rng.random(), int(rng.integers(2**62)))
 
 

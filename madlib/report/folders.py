@@ -1,16 +1,18 @@
 """Where a study's data and runs are."""
 
 import os
-import re
 from pathlib import Path
 
 from filelock import FileLock
 
 from madlib.benchmarks.reading import DEMO_WORLD_MARK
+from madlib.benchmarks.sheets import plain
 from madlib.common.errors import InputError
+from madlib.common.hub import DEMO_FOLDER
 from madlib.common.saving import model_folder
 from madlib.demo import benchmarks as demo_world
 from madlib.report.parameters import DEMO, Need, StudyOptions
+from madlib.runs.digests import FileDigests
 from madlib.runs.store import Store
 
 
@@ -27,6 +29,8 @@ class Folders:
             self.model_name = os.path.normpath(named)
         self.all_runs = project_path(options.runs_folder, start)
         self.own_runs = model_folder(self.all_runs, self.model_name)
+        if options.model_name == DEMO and any(map(_is_of_another_demo, self.earlier_runs())):
+            self.own_runs = self.all_runs / f"{DEMO}-{_demo_revision()[:8]}"
 
         data = options.data_folder or (DEMO if options.model_name == DEMO else "data")
         self.in_demo_world = data == DEMO
@@ -49,7 +53,7 @@ class Folders:
             return project_path(need.table, self._start) if need.table else self._demo_set(name) / demo_world.TABLE_NAME
         if self.in_demo_world:
             return self._demo_set(name)
-        alike = (path for path in sorted(self._data.glob("*")) if _letters(path.name) == _letters(name))
+        alike = (path for path in sorted(self._data.glob("*")) if plain(path.name) == plain(name))
         return next(alike, self._data / name)  # it may be called CMM, or VideoMME
 
     def _demo_set(self, name: str) -> Path:
@@ -63,5 +67,11 @@ class Folders:
         return folder
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def _demo_revision() -> str:
+    return FileDigests().of_checkpoint(DEMO_FOLDER)
+
+
+def _is_of_another_demo(run: Store) -> bool:
+    """Whether another release's demo model recorded it. Such runs stay where they are, and ours go beside them."""
+    settings = run.settings()
+    return settings["model"] == DEMO and settings["revision"] != _demo_revision()

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from matplotlib.figure import Figure
 
-from madlib.common.errors import InputError
+from madlib.common.errors import AbsentModel, InputError
 from madlib.common.saving import model_folder
 from madlib.fusion import GAMMA
 from madlib.report.credit import credit
 from madlib.report.folders import project_path
-from madlib.report.parameters import Need, StudyOptions, asked_baselines, benchmark_needs
+from madlib.report.parameters import Need, StudyOptions, asked_methods, benchmark_needs
 from madlib.report.recorder import Recorder
 from madlib.report.remarks import say_skipped
 from madlib.report.style import save_figure
@@ -58,7 +58,7 @@ class Study:
         """The study of a notebook, from its `globals()`."""
         options = asdict(StudyOptions.among(parameters))
         options |= {name: parameters[name] for name in ("figures", "gamma") if name in parameters}
-        return cls(**options, baselines=asked_baselines(parameters))
+        return cls(**options, baselines=asked_methods(parameters))
 
     @staticmethod
     def path(name: str) -> Path:
@@ -67,6 +67,13 @@ class Study:
     @property
     def model(self) -> "Model":
         return self._recorder.model or self._recorder.load()
+
+    def model_if_here(self) -> "Model | None":
+        """For a notebook that can do most of its work from copied runs."""
+        try:
+            return self.model
+        except AbsentModel:
+            return None
 
     @property
     def credit(self) -> str:
@@ -117,10 +124,10 @@ class Study:
         for name, ours in runs.items():
             wanted = _labelled_questions(ours)
             for described in sorted(self._folders.all_runs.glob(f"*/{ours.folder.name}/run.json")):
-                run = self._recorder.opened(described.parent, name) if described.parent != ours.folder else None
-                if not run:
-                    continue
                 model = described.parents[1].name
+                is_namesake = model in (self.name, ours.folder.parent.name)  # such as an earlier demo model
+                if is_namesake or not (run := self._recorder.opened(described.parent, name)):
+                    continue
                 theirs = _labelled_questions(run)
                 if theirs == wanted and not run.unrecorded:
                     run.benchmark = ours.benchmark  # an older run does not say whether it is of the demo world

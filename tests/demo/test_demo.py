@@ -14,7 +14,7 @@ from madlib.demo.benchmarks import write_benchmark
 from madlib.demo.questions import can_ask, make_question, with_options
 from madlib.demo.wordings import KINDS, wordings
 from madlib.tools.training import train
-from madlib.tools.training.evaluation import evaluate, summarise
+from madlib.tools.training.evaluation import evaluate, naming, summarise
 
 
 def test_it_is_right_when_the_streams_agree_hallucinates_when_not_and_names_the_right_modality(demo):
@@ -24,6 +24,11 @@ def test_it_is_right_when_the_streams_agree_hallucinates_when_not_and_names_the_
     drop = scores["agree", "base"] - scores["disagree", "base"]
     assert drop[["all", "see", "hear"]].min() >= 15
     assert scores.loc["all", ("right modality", "")] >= 90
+
+
+def test_it_names_what_one_clear_stream_holds_in_any_colour(demo):
+    assert demo.adapter.layer_count >= 6
+    assert min(naming(demo, repeats=2).values()) >= 98
 
 
 def test_it_is_small_and_runs_exactly_through_the_real_adapter(demo, tmp_path):

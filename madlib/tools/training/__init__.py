@@ -14,7 +14,7 @@ from madlib.tools.synthetic.qwen_omni import Size, write_description, write_weig
 from madlib.tools.training.encoders import Encoders
 from madlib.tools.training.language import corpus, train_language
 
-SIZE = Size(text=(96, 192, 3, 6), key_value_heads=6, vision=(64, 128, 2, 4), audio=(64, 128, 1, 4))
+SIZE = Size(text=(96, 192, 6, 6), key_value_heads=6, vision=(64, 128, 2, 4), audio=(64, 128, 1, 4))
 # Frames of 84 x 84 pixels, where the 7B takes 336 x 336 at the least.
 RECIPE = {"min_pair_tokens": 9, "max_pair_tokens": 9, "min_image_tokens": 9, "max_image_tokens": 9}
 DISCLAIMER = "The demo model shows the pipeline. Its results are no evidence about the paper's models."

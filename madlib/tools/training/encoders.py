@@ -16,8 +16,8 @@ from madlib.demo.world import COLOURS, THINGS, Scene, random_scene
 from madlib.media import read_clip
 from madlib.tools.training.optimise import optimise
 
-CLIPS, BATCH = 8000, 64
-VIDEO_STEPS, AUDIO_STEPS = 700, 600
+CLIPS, BATCH = 20_000, 64
+VIDEO_STEPS, AUDIO_STEPS = 5000, 800
 
 
 class Encoders:
@@ -31,7 +31,8 @@ class Encoders:
             self.mel_frames = adapter.mel_features(clip.sound()).shape[1]
 
     def train(self, rng: Generator, effort: float) -> None:
-        scenes = [random_scene(rng) for _ in range(round(CLIPS * effort))]
+        # Every colour is as likely here, or the video encoder would tell things apart by their usual ones.
+        scenes = [random_scene(rng, usual_colour=1 / len(COLOURS)) for _ in range(round(CLIPS * effort))]
         seen = torch.tensor([(list(THINGS).index(str(s.seen)), list(COLOURS).index(str(s.colour))) for s in scenes])
         heard = torch.tensor([(list(THINGS).index(str(s.heard)),) for s in scenes])
         patches = torch.stack([self._patches(scene, 1).half() for scene in tqdm(scenes, "Drawing")])
@@ -54,12 +55,16 @@ class Encoders:
         return torch.cat(videos), torch.cat(audios)
 
     def _fit(self, title: str, modality: str, encode: Callable[[Tensor], Tensor], labels: Tensor, steps: int) -> None:
-        """Train an encoder so that a throwaway linear probe reads `labels` [clip, label] off its mean."""
+        """Train an encoder so that a throwaway linear probe reads `labels` [clip, label] off its tokens."""
         probe = torch.nn.Linear(self._network.config.text_config.hidden_size, labels.shape[1] * len(THINGS))
 
         def next_loss() -> Tensor:
             rows = torch.randint(len(labels), (BATCH,))
-            return cross_entropy(probe(encode(rows).mean(dim=1)).view(BATCH, len(THINGS), -1), labels[rows])
+            logits = probe(encode(rows)).unflatten(-1, (len(THINGS), -1)).movedim(1, -1)  # [clip, class, label, token]
+            loss = cross_entropy(logits.mean(dim=-1), labels[rows])
+            if modality == "image":  # or the language model, which attends to only a few tokens, is misled by them
+                loss = loss + cross_entropy(logits, labels[rows, :, None].expand_as(logits[:, 0]))
+            return loss
 
         optimise(
             title, [*self._network.get_encoder(modality).parameters(), *probe.parameters()], next_loss, steps, 2e-3

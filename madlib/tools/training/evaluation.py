@@ -1,6 +1,8 @@
 """The demo model on clips and wordings that it never trained on, through real mp4 files and `ask`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +12,7 @@ from tqdm.auto import trange
 
 from madlib.demo.questions import CHOICE_KINDS, Question, can_ask, make_question, with_options, worded
 from madlib.demo.wordings import KINDS, wordings
-from madlib.demo.world import Scene, pick, random_scene
+from madlib.demo.world import COLOURS, THINGS, Scene, pick, random_scene
 from madlib.extraction import QUERIES
 from madlib.model import Model
 
@@ -41,6 +43,25 @@ def evaluate(model: Model, clips: int, methods: Sequence[str] = ("base",)) -> pd
                         }
                     )
     return pd.DataFrame(rows)
+
+
+def naming(model: Model, repeats: int) -> dict[str, float]:
+    """How often plain decoding names the thing in one clear stream, in percent. Each comes in every colour."""
+    rng = np.random.default_rng(SEED)
+    kinds = {
+        "what is seen": [Scene(thing, None, colour) for thing, colour in product(THINGS, COLOURS)],
+        "what is heard": [Scene(None, thing) for thing in THINGS for _ in COLOURS],
+    }
+    shares = {}
+    with TemporaryDirectory() as folder:
+        for kind, scenes in kinds.items():
+            correct = []
+            for index, scene in enumerate(scenes * repeats):
+                path = replace(scene, seed=int(rng.integers(2**62))).write(Path(folder) / f"{index}.mp4", lossless=True)
+                question = make_question(scene, kind, rng, held_out=True)
+                correct.append(model.ask(path, question.text, method="base", max_new_tokens=16).text == question.answer)
+            shares[kind] = 100 * float(np.mean(correct))
+    return shares
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:

@@ -21,13 +21,14 @@ from madlib.tools.training.encoders import Encoders
 from madlib.tools.training.optimise import optimise
 from madlib.tools.training.probe import WordProbe
 
-CLIPS, STEPS, BATCH = 10_000, 5500, 8
+CLIPS, STEPS, BATCH = 12_000, 6500, 8
 ROW_TOKENS = 288  # one clip, then as many questions as fit
-STREAM_SHARES = {"av": 0.76, "v": 0.11, "a": 0.11, "t": 0.02}
+STREAM_SHARES = {"av": 0.62, "v": 0.24, "a": 0.12, "t": 0.02}
+USUAL_COLOUR = 0.45  # with the world's own share, it names even a clear thing by its colour
 KIND_SHARES = {
     **dict.fromkeys(KINDS, 1.0),
     **{"see": 5, "hear": 5, "see and hear": 2, "match": 2, "is colour": 2, "usual colour": 0.2},
-    **{"what is seen": 3, "what is heard": 3, "what colour": 2, "describe picture": 0.5, "describe sound": 0.5},
+    **{"what is seen": 4, "what is heard": 3, "what colour": 2, "describe picture": 0.5, "describe sound": 0.5},
 }
 ASSESSMENT_SHARE = 0.14
 PROBED_LAYER = 1
@@ -57,7 +58,7 @@ def corpus() -> Iterator[str]:
 
 def train_language(adapter: QwenOmniAdapter, encoders: Encoders, rng: Generator, effort: float) -> None:
     network, config = adapter.network, adapter.network.config
-    scenes = [random_scene(rng) for _ in range(round(CLIPS * effort))]
+    scenes = [random_scene(rng, usual_colour=USUAL_COLOUR) for _ in range(round(CLIPS * effort))]
     video_features, audio_features = encoders.encode(scenes)
     layouts = {branch: _layout(adapter, encoders, branch) for branch in BRANCHES}
     probe = WordProbe(adapter)
