@@ -52,6 +52,10 @@ class Branch:
         """Every token of the prompt, then those of `answer`."""
         return [*self.prompt.tokens[: self.text_start], *self.question, *answer]
 
+    def take_over(self, other: "Branch") -> None:
+        """Start from what another branch of the same prompt has run."""
+        self.continuation, self._tokens = self.prompt.kv_cache.forked(other.continuation), other._tokens
+
     def rewind_to(self, answer: Sequence[int]) -> list[int]:
         """Rewind to where this answer parts from the last one, and return the tokens to run: at least one."""
         tokens = [*self.question, *answer]

@@ -55,6 +55,12 @@ class KVCache:
         self._holders[layer] = weakref.ref(continuation), rows.shape[2]
         return rows
 
+    def forked(self, continuation: Continuation) -> Continuation:
+        """A second continuation with the same keys and values, which then goes its own way."""
+        own = slice(self.length, self.length + continuation.length)
+        held = {layer: cache[:, :, own].clone() for layer, cache in self.layers.items()}
+        return Continuation(continuation.length, held | continuation.set_aside)
+
     def truncated(self, length: int) -> "KVCache":
         """A copy of the first rows, for a prompt that starts as this one does. Positions must be row numbers."""
         copy = KVCache(length, length)

@@ -78,9 +78,11 @@ class Request:
         return self.adapter.kv_layer_count
 
     def evidence(self, distortion: str = "removal", branches: Collection[str] = BRANCHES) -> Evidence:
-        """What a rule is given, from these branches alone."""
+        """What a rule is given. With fewer `branches`, the others are not run for it, and may be absent from it."""
         self.evidence_reads += 1
-        ordered = [branch for branch in BRANCHES if branch in branches]
+        if (distortion, *BRANCHES) in self._columns:
+            branches = BRANCHES
+        ordered = [branch for branch in self.branch_logits((), branches, distortion) if branch in branches]
         columns = self.stored_evidence(distortion, ordered)
         return make_evidence(columns, self.choices, self.text_weights, self._row, ordered)
 
@@ -114,6 +116,19 @@ class Request:
     ) -> Branch:
         """A new sequence on the KV cache of `av`, `v`, `a` or `t`, with hooks or another question. See `Branch`."""
         return self._branch(self.clip.prompt(name, distortion), question or self.question, **hooks)
+
+    def last_position(self, name: str, distortion: str = "removal", **hooks: Callable[..., Any]) -> Branch:
+        """As `branch`, for hooks that read or change only the last position.
+
+        If `branch_logits` or the evidence has run the question, as in a recording, only that position runs again.
+        """
+        branch = self.branch(name, distortion, None, **hooks)
+        plain = (
+            each for branches in self._plain_branches.values() for each in branches if each.prompt is branch.prompt
+        )
+        if earlier := next(plain, None):
+            branch.take_over(earlier)
+        return branch
 
     def forward(self, branches: Sequence[Branch], tokens: Sequence[int] = ()) -> Tensor:
         """The next token's logits, [branch, vocab], from one packed forward over the tokens that each has not run.

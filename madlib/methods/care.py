@@ -49,6 +49,9 @@ class CaRe(GatedMethod):
         low, high = WEAK if confidence < UNSURE else STRONG
         reference_states: dict[int, Tensor] = {}
 
+        def keep(layer: int, states: "Tensor") -> None:
+            reference_states[layer] = states[-1]
+
         def correct(layer: int, states: "Tensor") -> "Tensor | None":
             layers_left = request.layer_count - 1 - layer
             if tokens or layers_left >= CORRECTED_LAYERS:
@@ -58,9 +61,8 @@ class CaRe(GatedMethod):
             corrected[-1] += alpha * (reference_states[layer] - states[-1])
             return corrected
 
-        distortion = self.distortion or "removal"
-        reference = request.branch(name, distortion, on_layer=lambda layer, h: reference_states.update({layer: h[-1]}))
-        joint = request.branch("av", on_layer=correct)
+        reference = request.last_position(name, self.distortion or "removal", on_layer=keep)
+        joint = request.last_position("av", on_layer=correct)
         yield request.forward([reference, joint])[1]  # the reference first, so that its states are there to read
         while True:
             yield request.forward([joint], tokens)[0]

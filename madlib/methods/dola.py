@@ -44,7 +44,7 @@ class DoLa(Method):
             last_states[name, layer + 1] = states[-1]
 
         distortion = getattr(self, "distortion", None) or "removal"
-        branches = [request.branch(name, distortion, on_layer=partial(keep, name)) for name in names]
+        branches = [request.last_position(name, distortion, on_layer=partial(keep, name)) for name in names]
         while True:
             logits = dict(zip(names, request.forward(branches, tokens), strict=True))
             final = fuse(logits, coefficients).log_softmax(dim=-1)
@@ -52,7 +52,9 @@ class DoLa(Method):
             early = dict(zip(names, request.output_head(states).split(len(depths)), strict=True))
             candidates = fuse(early, coefficients).log_softmax(dim=-1)
             premature = candidates[_jensen_shannon(candidates.exp(), final.exp()).argmax()]
-            yield Logits(final - premature, logits, barred=final < final.max() + math.log(CUTOFF))
+            barred = final < final.max() + math.log(CUTOFF)
+            # A forced choice also ranks barred tokens. Their contrast is noise, so they get none, and come last.
+            yield Logits(final - premature.masked_fill(barred, 0), logits, barred=barred)
 
     def check_model(self, adapter: "Adapter") -> None:
         self.depths_for(adapter.layer_count)

@@ -96,6 +96,18 @@ def test_on_qwen(deep_qwen, clip_path, question, choices):
     assert len(set(stock.premature)) > 1
 
 
+def test_on_qwen_where_cares_gate_is_shut_and_the_question_alone_names_another_stream(deep_qwen, clip_path):
+    model, oracle = deep_qwen
+    stock = on_a_processor(oracle, "Who? Be brief.", (), recipe_video(FRAMES, 10), AUDIO)
+    assert (stock.reference(), stock.weights["v"] < stock.weights["a"]) == (None, True)
+    assert stock.text_weights["v"] > stock.text_weights["a"]
+    for method, scores_after in {"care": stock.base(), "cf-select": stock.base(), "secret": stock.secret()}.items():
+        answer = model.ask(clip_path, stock.question, method=method, max_new_tokens=2, keep_logits=True)
+        np.testing.assert_allclose(
+            [step.logits["fused"] for step in answer.steps], greedy(scores_after, 2)[1], atol=1e-4
+        )
+
+
 def test_on_videollama2(deep_videollama2, clip_path):
     """Here the needed stream is the video, and CaRe is unsure of it; on Qwen, the audio, and mostly sure."""
     stock = on_videollama2(deep_videollama2, clip_path, "What do you see? Be brief.", ())
@@ -195,6 +207,31 @@ def test_none_runs_an_encoder_or_a_prefill_again_and_secret_needs_only_one(deep_
         for method in CHANGES:
             model.ask(clip_path, "Who?", method=method, max_new_tokens=3)
     assert max(rows) < 60
+
+
+def test_after_other_methods_only_the_last_position_runs_and_the_answer_is_the_same(deep_qwen, clip_path):
+    """As in a recording. The plain branches have gone on to other answers, and lost their turn in the cache."""
+    model, rows = deep_qwen[0], []
+
+    class AfterOthers(madlib.Method):
+        method = None
+
+        def logits(self, request, tokens):
+            request.evidence()
+            request.branch_logits([5, 6, 7])
+            request.forward([request.branch("av", question="Another?")])
+            rows.clear()
+            return madlib.methods.METHODS[self.method].logits(request, tokens)
+
+    first_layer = model.adapter.network.get_decoder().layers[0]
+    for name, branches in {"care": 2, "dola": 1, "mad-dola": 4}.items():
+        with first_layer.register_forward_pre_hook(lambda _, args: rows.append(args[0].shape[1])):
+            answers = [
+                model.ask(clip_path, "Who?", method=method, max_new_tokens=6, keep_logits=True)
+                for method in (name, AfterOthers(method=name))
+            ]
+        assert max(rows) == branches
+        np.testing.assert_allclose(*([step.logits["fused"] for step in each.steps] for each in answers), atol=1e-4)
 
 
 def test_what_cannot_work_is_refused_before_any_work(model, clip_path, tmp_path, monkeypatch):
