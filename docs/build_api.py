@@ -37,7 +37,7 @@ SECTIONS = {
         "madlib.LinearMethod": "",
         "madlib.GatedMethod": "gate gated_logits gate_branches",
         "madlib.Logits": "",
-        "madlib.Request": "weights text_weights evidence branch_logits plain_logits branch forward "
+        "madlib.Request": "weights text_weights evidence branch_logits plain_logits branch last_position forward "
         "uncached_forward output_head layer_count kv_layer_count",
         "madlib.adapters.branch.Branch": "video audio text_start all_tokens",
     },

@@ -26,7 +26,15 @@ def commands_in(page):
 
 
 @pytest.mark.parametrize(
-    "pages", ["README", "docs/usage", "docs/your-data docs/run-format", "docs/adding-a-model", "docs/own-method"]
+    "pages",
+    [
+        "README",
+        "docs/usage",
+        "docs/your-data docs/run-format",
+        "docs/adding-a-model",
+        "docs/own-method",
+        "docs/successors",
+    ],
 )
 def test_the_examples_that_use_the_demo_run(pages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

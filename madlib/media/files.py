@@ -19,6 +19,11 @@ READERS = ("pyav", "decord")
 PathLike = str | os.PathLike[str]
 
 
+def check_reader(reader: object) -> None:
+    if reader not in READERS:
+        raise InputError(f"Unknown reader {reader!r}. Choose from {', '.join(READERS)}.")
+
+
 @dataclass(frozen=True)
 class MediaFile:
     """A file as it is now: the same name with new contents is another MediaFile."""
@@ -56,8 +61,7 @@ class ClipSource:
     def find(
         cls, path: PathLike, audio: PathLike | None, start: float | None, end: float | None, reader: str | None
     ) -> "ClipSource":
-        if reader not in (None, *READERS):
-            raise InputError(f"Unknown reader {reader!r}. Choose from {', '.join(READERS)}.")
+        check_reader(READERS[0] if reader is None else reader)
         for name, time in (("start", start), ("end", end)):
             if time is not None and not (isinstance(time, Real) and 0 <= time < math.inf):
                 raise InputError(f"{name} must be a number of seconds, 0 or more, not {time!r}.")

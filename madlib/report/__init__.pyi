@@ -6,6 +6,9 @@ from .score_figures import plot_accuracies as plot_accuracies
 from .score_figures import plot_costs as plot_costs
 from .score_figures import plot_gamma_curves as plot_gamma_curves
 from .study import Study as Study
+from .successor_figures import plot_accuracy_against_cost as plot_accuracy_against_cost
+from .successor_figures import plot_lens as plot_lens
+from .successor_figures import plot_reported as plot_reported
 from .tables import plain_table as plain_table
 from .widgets.browser import RunBrowser as RunBrowser
 from .widgets.controls import show as show

@@ -8,6 +8,8 @@ import pandas as pd
 from madlib.common.errors import InputError
 from madlib.common.shipped import shipped_folder
 
+ASKING = "asking by "  # how a method's case begins
+
 
 def read_bench(path: Path | None = None) -> tuple[pd.DataFrame, str]:
     """A row for each side of each measurement, and where it was measured. The default is the result in our docs."""
@@ -35,3 +37,12 @@ def ratios(costs: pd.DataFrame) -> pd.DataFrame:
     wide = costs.pivot_table("value", ["source", "section", "case", "unit"], "side", sort=False)
     multiples = wide.drop(columns="madlib").div(wide["madlib"], axis=0).dropna(how="all")
     return wide[["madlib"]].join(multiples, how="inner").rename_axis(columns=None).reset_index()
+
+
+def method_costs(costs: pd.DataFrame) -> pd.Series:
+    """Each method's time for a first question about a clip, as a multiple of plain decoding's."""
+    asked = costs[(costs["side"] == "madlib") & costs["case"].str.startswith(ASKING)]
+    if asked.empty:
+        raise InputError("This benchmark result has no methods. Make one with `madlib bench methods --json`.")
+    times = asked.set_index(asked["case"].str.removeprefix(ASKING).rename("method"))["value"]
+    return (times / times["base"]).rename("cost")

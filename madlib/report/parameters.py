@@ -8,12 +8,12 @@ from madlib.common.errors import InputError
 from madlib.common.hub import check_dtype
 from madlib.extraction import QUERIES
 from madlib.fusion import GAMMA
-from madlib.methods import METHODS
+from madlib.methods import METHODS, as_method
 from madlib.runs.settings import RecordOptions
 
 DEMO = "demo"
 # These take passes of their own, so each is recorded only if a notebook's parameter of its name is true.
-BASELINES = tuple(name for name, method in METHODS.items() if not method.replayable)
+BASELINES = tuple(name for name, method in METHODS.items() if method.is_slow)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,12 @@ def asked_baselines(parameters: Mapping[str, Any]) -> list[str]:
     return [name for name in BASELINES if parameters.get(name)]
 
 
-def benchmark_needs(benchmarks: Sequence[str], gamma: float, baselines: Sequence[str]) -> list[Need]:
+def asked_methods(parameters: Mapping[str, Any]) -> list[str]:
+    """What a notebook has recorded beside `base` and `mad`."""
+    return [as_method(name).name for name in parameters.get("successors", "").split()] + asked_baselines(parameters)
+
+
+def benchmark_needs(benchmarks: Sequence[str], gamma: float, methods: Sequence[str]) -> list[Need]:
     """What a notebook needs of each benchmark. One that has `modality` compares all the query's wordings."""
     queries = len(QUERIES) if "modality" in benchmarks else 1
-    return [Need(name, queries, (gamma,), ("base", "mad", *baselines)) for name in benchmarks]
+    return [Need(name, queries, (gamma,), ("base", "mad", *methods)) for name in benchmarks]

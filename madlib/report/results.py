@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from madlib.benchmarks import find_benchmark
@@ -126,6 +127,14 @@ def gains(
     return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame()
 
 
+def corrected(table: pd.DataFrame) -> pd.DataFrame:
+    """`gains`, with each `p` corrected by Holm's method for the number of rows. The intervals stay as they are."""
+    if table.empty:
+        return table
+    ascending = table["p"].sort_values(kind="stable")
+    return table.assign(uncorrected_p=table["p"], p=(ascending * np.arange(len(table), 0, -1)).cummax().clip(upper=1))
+
+
 def gains_table(table: pd.DataFrame) -> Table:
     cells = [
         {
@@ -140,11 +149,13 @@ def gains_table(table: pd.DataFrame) -> Table:
         for row in table.itertuples()
     ]
     caption = "Paired on the same questions: a 95% bootstrap interval, and a permutation test that swaps whole clips."
+    if "uncorrected_p" in table:
+        caption += f" Each p is corrected for the {len(table)} tests by Holm's method; the intervals are not."
     return Table(table, pd.DataFrame(cells), caption, label_columns=3)
 
 
 def verdicts(table: pd.DataFrame) -> str:
-    """A sentence for each row of `gains`. The tests are not corrected for their number."""
+    """A sentence for each row of `gains`."""
     sentences = []
     for row in table.itertuples():
         size = f"by {fixed(abs(row.difference))} points"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from madlib.runs.replies import Verdicts
 from madlib.runs.run import Run
 
 RIDGE = 1e-3  # keeps a fitted rule finite where the training questions can all be answered
+NEGLIGIBLE = 15  # nats behind the best candidate
 
 Features = Callable[[Evidence], Mapping[str, float]]
 
@@ -57,44 +59,71 @@ def fit_rule(run: Run, folds: int = 5, seed: int = 0, features: Features | None 
     Its coefficients are linear in the three weights, and in any `features`: a function from the evidence to a dict of
     numbers, each of about the size of 1. It gives the `best` rule, fitted to all clips, and the held-out `score`.
     """
-    from scipy.optimize import minimize
-
     if not len(run.recorded):
         raise InputError(f"{run.folder} has no logits to fit a rule to.")
     owners, points, right = answer_candidates(run)
-    starts = np.searchsorted(owners, np.arange(len(run.recorded)))
     inputs = pd.DataFrame(run.logits.weights(0), columns=FittedRule.inputs)
     if features:
         inputs = inputs.join(_feature_table(run, features))
-    weights = inputs.to_numpy(float)
-
-    def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each question's log-sum-exp, and the mean of its tokens' points under the softmax."""
-        peak = np.maximum.reduceat(values, starts)
-        odds = np.exp(values - peak[owners])
-        total = np.add.reduceat(odds, starts)
-        return peak + np.log(total), np.add.reduceat(odds[:, None] * points, starts) / total[:, None]
+    can_be_right = np.bincount(owners, right) > 0
 
     def choose(among: np.ndarray) -> tuple[Rule, Verdicts]:
-        used = np.isin(run.recorded, np.flatnonzero(run.scored)[among]) & np.logical_or.reduceat(right, starts)
-        share = used / max(used.sum(), 1)
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            fused = np.einsum("ij,ij->i", (weights @ flat.reshape(start.shape))[owners], points)
-            every, expected = pooled(fused)
-            wanted, target = pooled(np.where(right | ~used[owners], fused, -np.inf))
-            slope = (weights.T * share) @ (expected - target)
-            away = flat - start.ravel()
-            return share @ (every - wanted) + RIDGE * away @ away, slope.ravel() + 2 * RIDGE * away
-
-        start = np.zeros((inputs.shape[1], len(BRANCHES)))
-        start[: len(Weights._fields), 0] = 1  # plain decoding, since the weights sum to 1
-        fit = minimize(loss, start.ravel(), jac=True, method="BFGS")
-        linear = FittedRule(fit.x.reshape(start.shape), tuple(inputs))
+        used = np.isin(run.recorded, np.flatnonzero(run.scored)[among]) & can_be_right
+        every, wanted = (_Softmaxes(owners[kept], points[kept]) for kept in (used[owners], used[owners] & right))
+        linear = FittedRule(_likeliest(inputs.to_numpy(float)[used], every, wanted), tuple(inputs))
         rule = FittedEvidenceRule(linear, features) if features else linear
         return rule, run.verdicts(rule)
 
     return cross_validate(run.scorer, choose, folds, seed)
+
+
+class _Softmaxes:
+    """A softmax for each question, over its candidates' fused logits."""
+
+    def __init__(self, owners: np.ndarray, points: np.ndarray) -> None:
+        _, self._starts, self._counts = np.unique(owners, return_index=True, return_counts=True)
+        self._logits = np.ascontiguousarray(points.T)  # [branch, candidate]
+
+    def moments(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each question's logsumexp, with its gradient and its Hessian in the coefficients, [question, branch]."""
+        fused = np.einsum("bc,bc->c", coefficients.T.repeat(self._counts, axis=1), self._logits)
+        peak = np.maximum.reduceat(fused, self._starts)
+        behind = fused - peak.repeat(self._counts)
+        near = np.flatnonzero(behind > -NEGLIGIBLE)  # of a real vocabulary's hull, few are
+        starts = np.searchsorted(near, self._starts)
+        odds, logits = np.exp(behind[near]), self._logits[:, near]
+        total = np.add.reduceat(odds, starts)
+        mean = np.add.reduceat(odds * logits, starts, axis=1) / total
+        square = np.add.reduceat(odds * logits * logits[:, None], starts, axis=2) / total
+        return peak + np.log(total), mean.T, (square - mean * mean[:, None]).T
+
+
+def _likeliest(inputs: np.ndarray, every: _Softmaxes, wanted: _Softmaxes) -> np.ndarray:
+    """The matrix [input, branch] that makes the wanted candidates likeliest, by Newton's method."""
+    from scipy.optimize import minimize
+
+    start = np.zeros((inputs.shape[1], len(BRANCHES)))
+    start[: len(Weights._fields), 0] = 1  # plain decoding, since the weights sum to 1
+    if not len(inputs):
+        return start
+
+    @lru_cache(1)
+    def loss(flat: tuple[float, ...]) -> tuple[float, np.ndarray, np.ndarray]:
+        coefficients = inputs @ np.reshape(flat, start.shape)
+        pairs = zip(every.moments(coefficients), wanted.moments(coefficients), strict=True)
+        value, slope, curvature = ((of_all - of_wanted) / len(inputs) for of_all, of_wanted in pairs)
+        hessian = np.einsum("qi,qj,qab->iajb", inputs, inputs, curvature, optimize=True).reshape(start.size, -1)
+        away = flat - start.ravel()
+        return (
+            value.sum() + RIDGE * away @ away,
+            (inputs.T @ slope).ravel() + 2 * RIDGE * away,
+            hessian + 2 * RIDGE * np.eye(start.size),
+        )
+
+    fit = minimize(
+        lambda x: loss(tuple(x))[:2], start.ravel(), jac=True, hess=lambda x: loss(tuple(x))[2], method="trust-exact"
+    )
+    return fit.x.reshape(start.shape)
 
 
 def _feature_table(run: Run, features: Features) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from madlib.benchmarks.question import Form
 from madlib.common.errors import InputError, check_positive, check_whole
 from madlib.common.hub import check_dtype, model_source, named_commit
 from madlib.extraction import QUERIES
-from madlib.media.files import READERS
+from madlib.media.files import READERS, check_reader
 from madlib.methods import ALPHA_OPTIONS, METHODS, MethodLike, as_method
 from madlib.options import Frames, Prompt, Sampling, check_groups
 from madlib.runs.methods import RunMethod
@@ -63,8 +63,7 @@ class RecordOptions:
         check_groups(self.prompt, self.frames, self.sampling)
         if isinstance(self.prompt.instruction, Mapping) and (unknown := set(self.prompt.instruction) - set(Form)):
             raise InputError(f"There is no form {min(unknown)!r} to instruct. Choose from {', '.join(Form)}.")
-        if self.reader not in READERS:
-            raise InputError(f"Unknown reader {self.reader!r}. Choose from {', '.join(READERS)}.")
+        check_reader(self.reader)
         check_whole(limit=self.limit)
         check_positive(window=self.window, timeout=self.timeout)
         if isinstance(self.queries, str) or not self.wordings or not all(isinstance(q, str) for q in self.wordings):

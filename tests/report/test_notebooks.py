@@ -40,7 +40,7 @@ def test_reproduce_regenerates_what_is_committed_and_the_same_bytes_again(tmp_pa
     for name in tables:
         ours, committed = (pd.read_csv(folder / "figures" / "demo" / name) for folder in (tmp_path, ROOT))
         pd.testing.assert_frame_equal(ours, committed, rtol=0, atol=1e-4, obj=str(name))
-    assert len(NOTEBOOKS) == 9
+    assert len(NOTEBOOKS) == 10
     for notebook in NOTEBOOKS:
         executed = tmp_path / "notebooks" / notebook.name
         assert printed(executed) == printed(notebook) != ""
@@ -69,7 +69,7 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     clip = "benchmarks/avhbench/videos/00000.mp4"
     Path("mine.csv").write_text(f"video,question,answer,notes\n{clip},Is it?,yes,\n{clip},What is it?,a dog,long\n")
     parameters = ["-p", "gamma", "2", "-p", "vcd", "true", "-p", "table", "mine.csv"]
-    assert main(["reproduce", *"01267", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
+    assert main(["reproduce", *"012679", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
 
     said, figures = "".join(map(printed, sorted(Path("notebooks").iterdir()))), Path("figures", model.name)
     assert "WorldSense, so it is skipped" in said
@@ -87,6 +87,10 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     cell = compared.loc["mad", "cmm", "overall"]
     assert (len(compared), cell["published"], cell["covered"]) == (28, 81.4, "no")
     assert cell["difference"] == pytest.approx(cell["measured"] - 81.4)
+    successors = pd.read_csv(figures / "successors_paired.csv")
+    assert (len(successors), (successors["p"] >= successors["uncorrected_p"]).all()) == (16, True)
+    reruns = pd.read_csv(figures / "main_results_reruns.csv").set_index(["method", "dataset", "group"])
+    assert reruns.loc["mad", "CMM", "audio"][["lowest", "highest", "agrees"]].tolist() == [75.5, 84.3, "no"]
     assert {"omnibench", "music-avqa"} == set(
         pd.read_csv(figures / "general_avqa.csv").query("source == 'measured'")["benchmark"]
     )
@@ -94,7 +98,7 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
 
 def test_with_no_benchmark_at_all_each_is_named_and_skipped(tmp_path):
     (tmp_path / "empty").mkdir()
-    assert main(["reproduce", *"12456", "--data", "empty"]) == 0
+    assert main(["reproduce", *"124569", "--data", "empty"]) == 0
     assert all("so it is skipped" in printed(notebook) for notebook in Path("notebooks").iterdir())
     assert set(pd.read_csv("figures/demo/main_results.csv")["source"]) == {"published"}
 

@@ -11,7 +11,8 @@ import pytest
 import madlib
 from madlib.benchmarks import read_benchmark
 from madlib.demo import Scene
-from madlib.report import Explorer, RunBrowser, plain_table, plot_accuracies, results
+from madlib.report import Explorer, RunBrowser, plain_table, plot_accuracies, reported, results
+from madlib.report.lens import logit_lens
 from madlib.report.style import save_figure
 from madlib.report.tables import fixed
 
@@ -106,3 +107,27 @@ def test_the_browser_shows_why_a_question_failed(demo, clip_path, tmp_path):
     browser.filter.value = "failed"
     assert "It failed" in browser.static()
     assert not re.search("<script>|<b>.mp4", browser.static())
+
+
+def test_holms_correction():
+    table = results.corrected(pd.DataFrame({"p": [0.01, 0.04, 0.03, 0.005, 0.6, 0.7]}))
+    assert table["p"].tolist() == pytest.approx([0.05, 0.12, 0.12, 0.03, 1, 1])
+
+
+def test_a_measured_score_stands_only_beside_reruns_of_its_own_model_and_benchmark():
+    cell = {"source": "measured", "model": "VideoLLaMA2.1-7B-AV", "method": "mad", "dataset": "CMM", "group": "audio"}
+    scores = pd.DataFrame([cell | {"accuracy": 80, "low": 77, "high": high} for high in (82.2, 82.4)])
+    assert reported.reruns(scores)[["lowest", "highest", "agrees"]].to_numpy().tolist() == [
+        [82.3, 84.3, "no"],
+        [82.3, 84.3, "yes"],
+    ]
+    for other in ({"dataset": "Demo CMM"}, {"model": "demo"}):
+        assert reported.reruns(scores.assign(**other)).equals(reported.reruns())
+
+
+def test_the_lens_ends_at_each_branchs_own_answer(demo, cmm_run):
+    question = cmm_run.question(0)
+    lens = logit_lens(demo, question["video_file"], question["prompt"], ("yes", "no"), audio=question["audio_file"])
+    last = lens.query("layers == layers.max()")["yes"].tolist()
+    expected = [cmm_run.probabilities(lambda w, g, b=b: {b: 1})["yes"].iloc[0] for b in ("av", "v", "a", "t")]
+    assert (last[:4], len(set(last))) == (pytest.approx(expected, abs=1e-5), 6)

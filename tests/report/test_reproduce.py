@@ -187,9 +187,16 @@ def test_copied_runs_give_every_figure_that_needs_neither_model_nor_media(checkp
     shutil.rmtree("cluster/runs/weights/avhbench/logits")  # as if it had been killed
     shutil.copytree("cluster/runs", "runs")
     shutil.rmtree("cluster")
-    assert main(["reproduce", "00", "02", "07", "--model", "weights", "--data", "sets"]) == 0
+    assert main(["reproduce", "00", "02", "07", "09", "--model", "weights", "--data", "sets"]) == 0
     said = capsys.readouterr().err
-    for lacking in ("00_tour.ipynb needs the model", "AVHBench lacks", "avcd is not recorded", "your table cannot be"):
+    for lacking in (
+        "00_tour.ipynb needs the model",
+        "AVHBench lacks",
+        "avcd is not recorded",
+        "your table cannot be",
+        "secret is not recorded",
+        "The view of the layers",
+    ):
         assert lacking in said
     for name in ("main_results", "own_rule"):
         scores = pd.read_csv(f"figures/weights/{name}.csv").query("source == 'measured'")
@@ -200,3 +207,23 @@ def test_copied_runs_give_every_figure_that_needs_neither_model_nor_media(checkp
 def test_a_model_that_does_not_exist_is_an_error(data, capsys):
     assert main(["reproduce", "03", "--model", "./absent", "--data", str(data)]) == 1
     assert "no config.json" in capsys.readouterr().err
+
+
+def test_an_earlier_demo_models_runs_are_left_as_they_are(data):
+    shutil.copytree(data / "cmm", "sets/cmm")
+    earlier = madlib.record("cmm", "sets/cmm", "demo", "runs/demo/cmm", methods=["avcd"])
+    described = earlier.folder / "run.json"
+    described.write_text(described.read_text().replace(earlier.settings["revision"], "0" * 20))
+    before = {path: path.read_bytes() for path in Path("runs/demo").rglob("*.*")}
+    assert main(["reproduce", "02", "--data", "sets", "-p", "avcd", "false"]) == 0
+    assert {path: path.read_bytes() for path in Path("runs/demo").rglob("*.*")} == before
+    assert Path(f"runs/demo-{earlier.settings['revision'][:8]}/cmm/run.json").is_file()
+    scores = pd.read_csv("figures/demo/main_results.csv").query("source == 'measured'")
+    assert (set(scores["model"]), "avcd" in set(scores["method"])) == ({"demo"}, False)
+
+
+def test_it_ends_only_its_own_kernels():
+    with subprocess.Popen([sys.executable, "-c", "input()", "ipykernel_launcher"], stdin=subprocess.PIPE) as mine:
+        assert main(["reproduce", "08"]) == 0
+        mine.communicate(b"\n")
+    assert mine.returncode == 0

@@ -71,6 +71,12 @@ def test_with_a_cutoff_a_shut_gate_is_generated_too(demo, data, tmp_path):
     assert len(run.answers) == len(run.questions) > len(opened(run))
 
 
+@pytest.mark.parametrize("method", ["dola", "mad-dola"])
+def test_dolas_forced_choice_is_its_free_answer_where_that_is_a_letter(demo, data, tmp_path, method):
+    predicted = madlib.record("video-mme", data / "video-mme", demo, tmp_path, methods=[method]).predict(method)
+    assert predicted["prediction"].tolist() == predicted["text"].tolist()
+
+
 def test_a_users_gated_method(demo, data, tmp_path):
     class DoubtTheVisualGroup(madlib.GatedMethod):
         def gate(self, evidence):

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from madlib.cli import main
+from madlib.methods import METHODS
+from madlib.report import cost
 from madlib.tools.speed.asking import _media_seconds
 from madlib.tools.speed.baseline import Baseline
 from madlib.tools.speed.flops import flops_section
@@ -28,6 +30,15 @@ def test_bench_compares_the_same_answers(capsys, monkeypatch):
     assert result["same_answers"]
     assert {each["section"] for each in result["measurements"]} == {"ask", "study", "replay", "flops"}
     assert all(min([each["value"], *each["baselines"].values()]) > 0 for each in result["measurements"])
+
+
+def test_the_methods_section_times_what_the_notebook_draws(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("madlib.tools.speed.methods.CLIPS", 1)
+    monkeypatch.setattr(BenchSetup.clip, "__defaults__", (1, 64, 64, 0))
+    assert main(["bench", "methods", "--size", "tiny", "--repeats", "1", "--json"]) == 0
+    (tmp_path / "bench.json").write_text(capsys.readouterr().out)
+    costs = cost.method_costs(cost.read_bench(tmp_path / "bench.json")[0])
+    assert (costs.index.tolist(), costs["base"]) == (list(METHODS), 1)
 
 
 def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, clip_path):

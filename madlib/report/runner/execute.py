@@ -26,6 +26,7 @@ from madlib.report.runner.outputs import with_outputs
 from madlib.runs.ranks import RANK_VARIABLES
 
 LONGEST_SOCKET_FOLDER = 90  # characters; a socket's whole path may have about 100
+# Errors whose message says it all.
 REFUSALS = ("InputError", "AbsentBenchmark", "AbsentModel", "OutOfMemory", "Damaged", "NotGenerated")
 
 
@@ -63,11 +64,12 @@ def execute_all(jobs: Sequence[Job], out: Path, kernels: int, offline: bool) -> 
         "progress_bar": False,
         "stderr_file": sys.stderr if kernels == 1 else None,  # where a recording shows its progress
     }
+    others = set(psutil.Process().children())  # the caller may have kernels of its own
     try:
         with ThreadPool(kernels) as pool:
             yield from pool.imap_unordered(partial(_execute, out, options), jobs)
     finally:  # after Ctrl-C. After kill -9, a kernel ends by itself.
-        for child in psutil.Process().children():
+        for child in set(psutil.Process().children()) - others:
             with suppress(psutil.Error):
                 if "ipykernel_launcher" in child.cmdline():
                     child.kill()
@@ -91,7 +93,11 @@ def _execute(out: Path, options: dict[str, Any], job: Job) -> Outcome:
             return Outcome(notebook, "failed: its kernel died, perhaps for want of memory")
         except Exception as error:
             return Outcome(notebook, f"could not be executed: {type(error).__name__}: {first_line(error)}")
-        if any(cell.metadata.papermill.status != "completed" for cell in executed.cells):
+        errors = {output.get("ename") for cell in executed.cells for output in cell.get("outputs", ())}
+        has_ended = "SystemExit" in errors or all(
+            cell.metadata.papermill.status == "completed" for cell in executed.cells
+        )
+        if not has_ended:
             return Outcome(notebook, "was interrupted")
         for figure in sorted(filter(Path.is_file, Path(scratch, "figures").rglob("*"))):
             with replacing(out / figure.relative_to(scratch)) as file:

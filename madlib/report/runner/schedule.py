@@ -11,7 +11,7 @@ from madlib.benchmarks.files import Row
 from madlib.common.errors import AbsentModel
 from madlib.common.hub import has_weights
 from madlib.fusion import GAMMA
-from madlib.report.parameters import BASELINES, Need, asked_baselines, benchmark_needs
+from madlib.report.parameters import BASELINES, Need, asked_methods, benchmark_needs
 from madlib.report.recorder import Recorder
 from madlib.runs.plan import Retry, Task
 from madlib.runs.record import Plan, Recording
@@ -29,7 +29,7 @@ class Schedule:
     def add(self, parameters: Mapping[str, Any]) -> None:
         """Add what a notebook with these parameters needs."""
         gamma = parameters.get("gamma", GAMMA)
-        needs = benchmark_needs(parameters.get("benchmarks", "").split(), gamma, asked_baselines(parameters))
+        needs = benchmark_needs(parameters.get("benchmarks", "").split(), gamma, asked_methods(parameters))
         if "table" in parameters:
             needs.append(Need("table", gammas=(gamma,), table=parameters["table"]))
         for need in needs:

@@ -38,7 +38,7 @@ def study_section(bench: BenchSetup) -> Iterator[Measurement]:
     """The stock side times each kind of pass, and adds up those that each setting needs for each question."""
     model = bench.model("qwen")
     clips = [bench.clip(number=number) for number in range(STUDY_CLIPS)]
-    table = _write_table(bench.folder / "study.csv", clips, round(STUDY_CLIPS * QUESTIONS_A_CLIP))
+    table = write_table(bench.folder / "study.csv", clips, round(STUDY_CLIPS * QUESTIONS_A_CLIP))
     stock = Baseline(model, clips[0], QUESTIONS[0])
     passes: dict[str, Callable[[], object]] = {
         "read": partial(Baseline, model, clips[0], QUESTIONS[0]),
@@ -101,13 +101,13 @@ def scale_section(bench: BenchSetup) -> Iterator[Measurement]:
         for seed in range(round(counts[1] / QUESTIONS_A_CLIP))
     ]
     for count in counts:
-        table = _write_table(bench.folder / f"scale-{count}.csv", clips[: round(count / QUESTIONS_A_CLIP)], count)
+        table = write_table(bench.folder / f"scale-{count}.csv", clips[: round(count / QUESTIONS_A_CLIP)], count)
         command = ["-m", "madlib", "record", "table", table, "--model", "demo", "--out", table.with_suffix("")]
         peaks.append(run_python(*command, watch_memory=True)[1])
     yield Measurement("scale", "peak resident memory, 3,000 questions", "MB", peaks[1], {"300 questions": peaks[0]})
 
 
-def _write_table(path: Path, clips: list[Path], count: int) -> Path:
+def write_table(path: Path, clips: list[Path], count: int) -> Path:
     with path.open("w", newline="") as file:
         rows = ([clips[index % len(clips)], QUESTIONS[index // len(clips)], "yes"] for index in range(count))
         csv.writer(file).writerows([["video", "question", "answer"], *rows])

@@ -10,6 +10,7 @@ SECTIONS = {
     "study": "recording and replaying the paper's 13 settings, at 2.7 questions a clip",
     "replay": "a stored run of 3,426 questions, from Python, a widget and the command line",
     "flops": "operations at the real 7B size, counted and not run",
+    "methods": "each method against plain decoding, and recording the successors beside MAD",
     "videollama2": "VideoLLaMA2, at its real token counts",
     "clips": "Qwen2.5-Omni, a 2 s clip and a 10 s 720p clip",
     "long": "Qwen2.5-Omni, a 5 minute clip",
