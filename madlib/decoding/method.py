@@ -25,6 +25,7 @@ DESCRIPTION = (
     *("colour", "is_slow", "benchmark_alphas", "takes_arrays"),
 )
 BEHAVIOUR = FunctionType | classmethod | staticmethod | property
+SHOWN = Real | str | list | tuple  # the kinds of option in a repr
 
 
 class Method(ABC):
@@ -61,7 +62,7 @@ class Method(ABC):
         self._set_options(options)
 
     def __repr__(self) -> str:
-        options = (f"{name}={value!r}" for name, value in vars(self).items() if isinstance(value, Real | str))
+        options = (f"{name}={value!r}" for name, value in vars(self).items() if isinstance(value, SHOWN))
         return f"{type(self).__name__}({', '.join(options)})"
 
     @abstractmethod

@@ -1,6 +1,8 @@
 """Where a study's data and runs are."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -73,5 +75,7 @@ def _demo_revision() -> str:
 
 def _is_of_another_demo(run: Store) -> bool:
     """Whether another release's demo model recorded it. Such runs stay where they are, and ours go beside them."""
-    settings = run.settings()
-    return settings["model"] == DEMO and settings["revision"] != _demo_revision()
+    with suppress(KeyError, TypeError, ValueError):  # damage is reported when a run is opened, which this may never be
+        settings = json.loads((run.folder / "run.json").read_bytes())
+        return settings["model"] == DEMO and settings["revision"] != _demo_revision()
+    return False
