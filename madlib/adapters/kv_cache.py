@@ -58,7 +58,7 @@ class KVCache:
     def forked(self, continuation: Continuation) -> Continuation:
         """A second continuation with the same keys and values, which then goes its own way."""
         own = slice(self.length, self.length + continuation.length)
-        held = {layer: cache[:, :, own].clone() for layer, cache in self.layers.items()}
+        held = {layer: self.layers[layer][:, :, own].clone() for layer in self.layers.keys() - continuation.set_aside}
         return Continuation(continuation.length, held | continuation.set_aside)
 
     def truncated(self, length: int) -> "KVCache":

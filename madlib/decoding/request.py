@@ -80,9 +80,8 @@ class Request:
     def evidence(self, distortion: str = "removal", branches: Collection[str] = BRANCHES) -> Evidence:
         """What a rule is given. With fewer `branches`, the others are not run for it, and may be absent from it."""
         self.evidence_reads += 1
-        if (distortion, *BRANCHES) in self._columns:
-            branches = BRANCHES
-        ordered = [branch for branch in self.branch_logits((), branches, distortion) if branch in branches]
+        has_all = set(branches) == set(BRANCHES) or (distortion, *BRANCHES) in self._columns
+        ordered = BRANCHES if has_all else sorted(set(branches))
         columns = self.stored_evidence(distortion, ordered)
         return make_evidence(columns, self.choices, self.text_weights, self._row, ordered)
 

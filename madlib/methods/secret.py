@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # By model type and number of layers. Qwen2.5-Omni-7B's is 25 of 28, and any other model gets that share.
 PUBLISHED_DEPTHS = {("videollama2_qwen2", 28): 21, ("qwen3_omni_moe", 48): 32}
+QUESTION = slice(None, -1)  # of the first forward's rows, which start after the media
 
 
 class SECRET(Method):
@@ -33,31 +34,26 @@ class SECRET(Method):
         if len(request.given.streams) < 2:
             yield from request.plain_logits(tokens)
         depth = self.depth_for(request.model_type, request.kv_layer_count)
-        question = slice(None, -1)  # of the first forward's rows, which start after the media
         kept: dict[str, Tensor] = {}
-
-        def bar(positions: list[int], layer: int, allowed: "Tensor") -> "Tensor":
-            allowed[question, positions] = False  # in every layer, but nothing reads those after the steering
-            return allowed
 
         def keep(way: str, layer: int, states: "Tensor") -> None:
             if layer == depth - 1:
-                kept[way] = states[question].float()
+                kept[way] = states[QUESTION].float()
 
         def steer(layer: int, states: "Tensor") -> "Tensor | None":
             if tokens or layer != depth - 1:
                 return None
             steered = states.float().clone()
             d = kept["towards"] - kept["away"]
-            scale = steered[question].norm(dim=-1, keepdim=True) / d.norm(dim=-1, keepdim=True)
-            steered[question] += d * scale.nan_to_num(posinf=0)  # a row with d = 0 keeps its state
+            scale = steered[QUESTION].norm(dim=-1, keepdim=True) / d.norm(dim=-1, keepdim=True)
+            steered[QUESTION] += d * scale.nan_to_num(posinf=0)  # a row with d = 0 keeps its state
             return steered
 
         plain = request.branch("av", on_layer=steer)
         needs_video = request.text_weights.v >= request.text_weights.a
         required, other = (plain.video, plain.audio) if needs_video else (plain.audio, plain.video)
-        towards = request.branch("av", on_mask=partial(bar, other), on_layer=partial(keep, "towards"))
-        away = request.branch("av", on_mask=partial(bar, required), on_layer=partial(keep, "away"))
+        towards = request.branch("av", on_mask=partial(bar_question, other), on_layer=partial(keep, "towards"))
+        away = request.branch("av", on_mask=partial(bar_question, required), on_layer=partial(keep, "away"))
         yield request.forward([towards, away, plain])[2]
         while True:
             yield request.forward([plain], tokens)[0]
@@ -72,3 +68,9 @@ class SECRET(Method):
         if self.depth not in range(1, layers):
             raise InputError(f"depth must be a whole number from 1 to {layers - 1}, not {self.depth!r}.")
         return self.depth
+
+
+def bar_question(positions: list[int], layer: int, allowed: "Tensor") -> "Tensor":
+    """An `on_mask` hook: the question may not attend to these positions."""
+    allowed[QUESTION, positions] = False
+    return allowed

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -69,6 +70,7 @@ class Folders:
         return folder
 
 
+@cache
 def _demo_revision() -> str:
     return FileDigests().of_checkpoint(DEMO_FOLDER)
 

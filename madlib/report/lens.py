@@ -12,6 +12,7 @@ from madlib.decoding.evidence import choice_logits
 from madlib.decoding.method import Method
 from madlib.distortion import BRANCHES
 from madlib.media import Clip, PathLike
+from madlib.methods.secret import bar_question
 from madlib.report.style import BRANCH_LABELS
 from madlib.runs.calibration import softmax
 
@@ -40,14 +41,10 @@ def logit_lens(
             def keep(label: str, layer: int, rows: "Tensor") -> None:
                 states[label].append(rows[-1].cpu())
 
-            def bar(positions: list[int], layer: int, allowed: "Tensor") -> "Tensor":
-                allowed[:-1, positions] = False
-                return allowed
-
             branches = [request.branch(name, on_layer=partial(keep, BRANCH_LABELS[name])) for name in BRANCHES]
             if len(request.given.streams) == 2:
                 for stream in request.given.streams:
-                    mask = partial(bar, getattr(branches[0], stream))
+                    mask = partial(bar_question, getattr(branches[0], stream))
                     label = f"question barred from {stream}"
                     branches.append(request.branch("av", on_mask=mask, on_layer=partial(keep, label)))
             plain = request.forward(branches)[0]

@@ -18,10 +18,8 @@ def ceiling(run: Run) -> pd.DataFrame:
     run = run.one_token()
     owners, points, right = answer_candidates(run)
     reachable = {name: np.zeros(len(run.questions), bool) for name in ("any branch", "any linear rule")}
-    for row, span in zip(
-        run.recorded, np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1), strict=False
-    ):
-        logits, is_right = points[span], right[span]
+    starts = np.flatnonzero(np.diff(owners)) + 1
+    for row, logits, is_right in zip(run.recorded, np.split(points, starts), np.split(right, starts), strict=True):
         reachable["any branch"][row] = is_right[logits.argmax(axis=0)].any()
         reachable["any linear rule"][row] = any(_is_outside(point, logits[~is_right]) for point in logits[is_right])
     verdicts = run.verdicts("base")

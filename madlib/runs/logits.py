@@ -141,7 +141,8 @@ class StoredLogits:
         if query not in self._evidence:
             self.weights(query)  # which refuses a query that some lack
             has_evidence = self.records["entropy"].is_valid().to_numpy()
-            records, rows = self.records.filter(has_evidence), self.recorded[has_evidence].tolist()
+            records = self.records.select([*EVIDENCE_COLUMNS, "text_modality_logits"]).filter(has_evidence)
+            rows = self.recorded[has_evidence].tolist()
             columns = zip(*(records[name].to_numpy() for name in EVIDENCE_COLUMNS), strict=True)
             word_logits = records["text_modality_logits"].to_pylist()
             questions = self._questions.iloc[rows].to_dict("records")
