@@ -11,7 +11,7 @@ SECTIONS = {
     "Asking": {
         "madlib.load": "",
         "madlib.wrap": "",
-        "madlib.Model": "ask ask_many assess branch_logits decode end_tokens forget",
+        "madlib.Model": "ask ask_many assess branch_logits encode decode end_tokens missing_modality forget",
         "madlib.Prompt": "",
         "madlib.Frames": "",
         "madlib.Sampling": "",
@@ -21,7 +21,7 @@ SECTIONS = {
         "madlib.Coefficients": "",
         "madlib.InputError": "",
     },
-    "Clips": {"madlib.read_clip": "", "madlib.Clip": "from_arrays frames sound"},
+    "Clips": {"madlib.read_clip": "", "madlib.Clip": "from_arrays frames sound part"},
     "Runs": {
         "madlib.record": "",
         "madlib.Run": "predict score compare sweep select_gamma select probabilities calibration has weights evidence "

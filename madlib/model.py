@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from madlib.common.hub import cached_commit
 from madlib.decoding.answer import Answer
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request
+from madlib.distortion import BRANCHES
 from madlib.extraction import QUERIES, Weights, assessment_prompt
 from madlib.fusion import GAMMA
 from madlib.media import Clip, ClipSource, FileClip, PathLike
@@ -49,7 +50,7 @@ class Model:
     def __init__(self, name: str, adapter: Adapter, commit: str | None = None) -> None:
         self.name, self.adapter = name, adapter
         self.commit = commit  # of a model from the hub
-        self.disclaimer: str = getattr(adapter.network.config, "disclaimer", "")  # goes wherever its results are shown
+        self.disclaimer: str = getattr(adapter.network.config, "disclaimer", "")  # for the commands and runs
         self._clips: dict[Hashable, tuple[int, PreparedClip]] = {}  # each with the budget that it was fitted to
         self._last_request: tuple[Hashable, Request] | None = None  # of branch_logits
         self._lock = threading.RLock()
@@ -135,6 +136,7 @@ class Model:
         question: str,
         tokens: Sequence[int] = (),
         *,
+        branches: Collection[str] = BRANCHES,
         distortion: str = "removal",
         prompt: Prompt = Prompt(),
         frames: Frames = Frames(),
@@ -142,17 +144,20 @@ class Model:
     ) -> dict[str, np.ndarray]:
         """The logits of `av`, `v`, `a` and `t`, each a NumPy array [vocab], for the token after the answer `tokens`.
 
-        A call that adds a token to the last call's costs one step. The options are as in `assess`.
+        A call that adds a token to the last call's costs one step. With fewer `branches`, the others are not run.
+        The other options are as in `assess`.
         """
         source = _source(clip, **reading)
         answer = self._checked_tokens(tokens)
+        if isinstance(branches, str) or not branches:
+            raise InputError(f'branches must be a list, such as ["av"], not {branches!r}.')
 
         def logits() -> dict[str, np.ndarray]:
             request = self._request(source, question, prompt, frames, QUERIES[0], max(len(answer) + 1, MAX_NEW_TOKENS))
             key = request.clip, request.question, prompt.history
             if not self._last_request or self._last_request[0] != key:
                 self._last_request = key, request
-            by_branch = self._last_request[1].branch_logits(answer, distortion=distortion)
+            by_branch = self._last_request[1].branch_logits(answer, branches, distortion)
             return {branch: values.cpu().numpy().copy() for branch, values in by_branch.items()}
 
         return self.compute(logits)
@@ -161,6 +166,16 @@ class Model:
     def end_tokens(self) -> set[int]:
         """The tokens that end an answer."""
         return self.adapter.end_tokens
+
+    @property
+    def missing_modality(self) -> str | None:
+        """Which of "video" and "audio" it has no encoder for, if either."""
+        return self.adapter.missing_modality
+
+    def encode(self, text: str) -> list[int]:
+        """An answer's text as its tokens."""
+        with self._lock:  # the tokenizer may be in use
+            return self.adapter.tokenizer.encode(text, add_special_tokens=False)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """An answer's tokens as its text."""

@@ -15,6 +15,7 @@ from madlib.benchmarks.question import Question, with_vocabulary
 from madlib.benchmarks.sheets import Sheet
 from madlib.benchmarks.table import COLUMNS, read_table
 from madlib.common.errors import InputError, check_unicode
+from madlib.common.paths import user_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,7 +99,7 @@ def _read_own_table(data: "str | os.PathLike[str] | pd.DataFrame", groups: Seque
 def _existing(data: object) -> Path:
     if not isinstance(data, str | os.PathLike):
         raise InputError(f'data must be a path or, for "table", a DataFrame; not a {type(data).__name__}.')
-    if not (path := Path(data).expanduser()).exists():
+    if not (path := user_path(data)).exists():
         raise AbsentBenchmark(f"{data} does not exist.")
     check_unicode(str(path.absolute()), "The path")
     return path
@@ -145,5 +146,5 @@ def _in_groups(
 def _beside(folder: Path, name: str) -> Path | None:
     """Find a file from the table's folder, in either Unicode form: macOS stores an accent apart from its letter."""
     spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
-    paths = (folder / os.path.expanduser(spelling) for spelling in spellings)  # noqa: PTH111  # it never raises
+    paths = (folder / user_path(spelling) for spelling in spellings)
     return next(filter(os.path.isfile, paths), None)

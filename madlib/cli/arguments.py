@@ -1,9 +1,9 @@
 """Every command's options."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from madlib import __version__
 from madlib.benchmarks import BENCHMARKS
@@ -19,6 +19,25 @@ SIZES = ("tiny", "bench", "full")
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.get_default("run") is not commands.lab:
+            return super().parse_known_args(args, namespace)
+        parsed, others = super().parse_known_args(_with_values_joined(args), namespace)
+        parsed.jupyter_options = others
+        return parsed, []
+
+
+def _with_values_joined(words: Sequence[str]) -> list[str]:
+    """Write JupyterLab's `--port 8000` as `--port=8000`, so that the value is not taken for the folder."""
+    from jupyterlab.labapp import LabApp
+
+    flags = {f"--{name}" for name in (*LabApp.flags, "copy-only", "help")}
+    joined: list[str] = []
+    for word in words:
+        takes_it = joined and joined[-1].startswith("--") and "=" not in joined[-1] and joined[-1] not in flags
+        joined.append(f"{joined.pop()}={word}" if takes_it and not word.startswith("-") else word)
+    return joined
 
 
 def _count(text: str) -> int:
@@ -139,7 +158,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--distortion", help=distortion_help)
     loading_options(add)
 
-    add = command(top, "lab", commands.lab, "copy the notebooks to a folder and open JupyterLab")
+    add = command(
+        top, "lab", commands.lab, "copy the notebooks to a folder and open JupyterLab, with any of its options"
+    )
     add("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER", help="(default: this one)")
     add("--copy-only", action="store_true", help="do not open JupyterLab")
 

@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from madlib.common.errors import InputError
+from madlib.common.paths import user_path
 from madlib.common.text import printable
 from madlib.methods import as_method
 from madlib.options import Frames, Prompt, Sampling, check_question
@@ -63,7 +64,7 @@ def download(args: argparse.Namespace) -> None:
         note(notice)
         return args.yes or not sys.stdin.isatty() or input("Download it? [y/N] ").strip().lower() in ("y", "yes")
 
-    found = download(args.benchmark, args.folder.expanduser(), agree)
+    found = download(args.benchmark, user_path(args.folder), agree)
     found.check_media()
     note(f"{args.folder} is ready: {len(found.questions):,} questions by default. Its zip files may now be deleted.")
 
@@ -95,7 +96,7 @@ def score(args: argparse.Namespace) -> None:
     from madlib.runs.predictions import Predictions
     from madlib.runs.run import Run
 
-    path = args.run_or_file.expanduser()
+    path = user_path(args.run_or_file)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_file():
@@ -132,16 +133,17 @@ def reproduce(args: argparse.Namespace) -> None:
     flags = {"model_name": args.model, "data_folder": args.data, "runs_folder": args.runs}
     flags |= _given(args, *LOAD_OPTIONS, "limit", "window", "distortion")
     given = dict(args.parameter or ()) | {name: str(value) for name, value in flags.items() if value is not None}
-    reproduce(args.out.expanduser(), args.notebooks, given)
+    reproduce(user_path(args.out), args.notebooks, given)
 
 
 def lab(args: argparse.Namespace) -> None:
     from madlib.report.runner.notebooks import copy_notebooks
 
-    note(f"The notebooks are in {copy_notebooks(args.folder)}.")
+    folder = user_path(args.folder)
+    note(f"The notebooks are in {copy_notebooks(folder)}.")
     if not args.copy_only:
-        command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={args.folder}"]
-        os.execv(sys.executable, [*command, "--LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb"])
+        ours = [f"--notebook-dir={folder}", "--LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb"]
+        os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *ours, *args.jupyter_options])
 
 
 def bench(args: argparse.Namespace) -> None:

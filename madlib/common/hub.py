@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError, LocalEntryNotFoundError
 
 from madlib.common.errors import InputError, first_line
+from madlib.common.paths import user_path
 from madlib.common.shipped import PACKAGE
 
 DEMO_FOLDER = PACKAGE / "demo" / "checkpoint"
@@ -29,7 +30,7 @@ LOAD_OPTIONS = (
 
 def model_source(name: str) -> str:
     """A folder or a hub id."""
-    return str(DEMO_FOLDER) if name == "demo" else str(Path(name).expanduser()) if name.startswith("~") else name
+    return str(DEMO_FOLDER) if name == "demo" else str(user_path(name)) if name.startswith("~") else name
 
 
 def cached_commit(name: str, revision: str | None = None, cache_dir: str | None = None) -> str | None:

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 
 from madlib.common.errors import InputError
 from madlib.demo import drawings, sounds
-from madlib.media import SAMPLE_RATE
+from madlib.media import SAMPLE_RATE, Clip
 from madlib.media.write import LOSSLESS, PLAYABLE, write_video
 
 SECONDS, FRAME_RATE, SIDE = 2, 8, 168
@@ -75,12 +75,24 @@ class Scene:
 
     def write(self, path: str | os.PathLike[str], lossless: bool = False) -> Path:
         """Save it as an mp4. Measure on a lossless one, which is the same with every encoder but not for browsers."""
+        frames, sound = self._streams()
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with Path(path).open("wb") as file:
+            write_video(file, frames, FRAME_RATE, sound, LOSSLESS if lossless else PLAYABLE)
+        return Path(path)
+
+    def clip(self) -> Clip:
+        """The scene as a clip, with no file."""
+        frames, sound = self._streams()
+        video = {} if frames is None else {"frames": frames, "fps": FRAME_RATE}
+        audio = {} if sound is None else {"audio": sound, "rate": SAMPLE_RATE}
+        return Clip.from_arrays(**video, **audio)
+
+    def _streams(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         if not self.seen and not self.heard:
             raise InputError("A clip needs something seen or something heard.")
-        frames = self.frames([i / FRAME_RATE for i in range(SECONDS * FRAME_RATE)]) if self.seen else None
-        sound = self.sound() if self.heard else None
-        write_video(Path(path), frames, FRAME_RATE, sound, LOSSLESS if lossless else PLAYABLE)
-        return Path(path)
+        times = [i / FRAME_RATE for i in range(SECONDS * FRAME_RATE)]
+        return np.stack(list(self.frames(times))) if self.seen else None, self.sound() if self.heard else None
 
     def frames(self, times: Sequence[float]) -> Iterator[np.ndarray]:
         """The thing rocks gently. As clarity falls it blurs and fades into patchy fog."""

@@ -7,6 +7,7 @@ from numbers import Real
 from pathlib import Path
 
 from madlib.common.errors import InputError
+from madlib.common.paths import user_path
 from madlib.media.audio import PyAVAudio
 from madlib.media.clip import Clip, Video
 from madlib.media.container import list_contents
@@ -35,7 +36,7 @@ class MediaFile:
     def find(cls, name: PathLike) -> "MediaFile":
         if not isinstance(name, str | os.PathLike):
             raise InputError(f"Expected the path of a media file, not a {type(name).__name__}.")
-        path = Path(name).expanduser().absolute()
+        path = user_path(name).absolute()
         try:
             status = path.stat()
         except OSError as error:

@@ -3,8 +3,7 @@
 import io
 import wave
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -26,10 +25,14 @@ LOSSLESS = Codecs("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "fl
 
 
 def write_video(
-    path: Path, frames: Iterable[np.ndarray] | None, rate: int, samples: np.ndarray | None, codecs: Codecs = PLAYABLE
+    file: BinaryIO,
+    frames: Iterable[np.ndarray] | None,
+    rate: int,
+    samples: np.ndarray | None,
+    codecs: Codecs = PLAYABLE,
 ) -> None:
     """Frames are uint8 [height, width, 3]; the samples are mono at 16 kHz."""
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+    with av.open(file, "w", format="mp4") as container:
         options = codecs.video_options | {"threads": "1"}  # the bytes depend on the number of threads
         video = None if frames is None else container.add_stream(codecs.video, rate, options)
         audio = None if samples is None else container.add_stream(codecs.audio, SAMPLE_RATE, {"b": "64k"})

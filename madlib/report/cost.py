@@ -7,6 +7,8 @@ import pandas as pd
 
 from madlib.common.errors import InputError
 from madlib.common.shipped import shipped_folder
+from madlib.fusion import GAMMA
+from madlib.report.names import GAMMA_SIGN
 
 ASKING = "asking by "  # how a method's case begins
 
@@ -16,9 +18,11 @@ def read_bench(path: Path | None = None) -> tuple[pd.DataFrame, str]:
     path = path or shipped_folder("data") / "bench.json"
     try:
         result = json.loads(path.read_bytes())
+        setting = result["setting"]
+        model = f"random weights ({setting['random weights']})"
         rows = [
             {
-                "source": "measured",
+                **{"source": "measured", "model": model, "gamma": GAMMA, "n": setting["median of"]},
                 **{key: each[key] for key in ("section", "case", "unit")},
                 "side": side,
                 "value": value,
@@ -26,8 +30,8 @@ def read_bench(path: Path | None = None) -> tuple[pd.DataFrame, str]:
             for each in result["measurements"]
             for side, value in {"madlib": each["value"], **each["baselines"]}.items()
         ]
-        setting = result["setting"]
-        return pd.DataFrame(rows), f"Measured on random weights ({setting['random weights']}; {setting['hardware']})."
+        timing = f"{GAMMA_SIGN} = {GAMMA}; each time is the median of n = {setting['median of']}"
+        return pd.DataFrame(rows), f"Measured on {model}, {setting['hardware']}. {timing}."
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{path} is not what `madlib bench --json` prints.") from None
 
@@ -36,7 +40,8 @@ def ratios(costs: pd.DataFrame) -> pd.DataFrame:
     """Each baseline's cost as a multiple of madlib's, for the measurements that have one."""
     wide = costs.pivot_table("value", ["source", "section", "case", "unit"], "side", sort=False)
     multiples = wide.drop(columns="madlib").div(wide["madlib"], axis=0).dropna(how="all")
-    return wide[["madlib"]].join(multiples, how="inner").rename_axis(columns=None).reset_index()
+    table = wide[["madlib"]].join(multiples, how="inner").rename_axis(columns=None).reset_index()
+    return table.merge(costs[["model", "gamma", "n"]].head(1), "cross")
 
 
 def method_costs(costs: pd.DataFrame) -> pd.Series:

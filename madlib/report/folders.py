@@ -12,6 +12,7 @@ from madlib.benchmarks.reading import DEMO_WORLD_MARK
 from madlib.benchmarks.sheets import plain
 from madlib.common.errors import InputError
 from madlib.common.hub import DEMO_FOLDER
+from madlib.common.paths import user_path
 from madlib.common.saving import model_folder
 from madlib.demo import benchmarks as demo_world
 from madlib.report.parameters import DEMO, Need, StudyOptions
@@ -21,7 +22,7 @@ from madlib.runs.store import Store
 
 def project_path(name: str, start: Path) -> Path:
     """Resolve a path from the project's folder: `start`, or its parent if `start` is called notebooks."""
-    return (start.parent if start.name == "notebooks" else start) / Path(name).expanduser()
+    return (start.parent if start.name == "notebooks" else start) / user_path(name)
 
 
 class Folders:

@@ -4,10 +4,12 @@ import pandas as pd
 
 from madlib.benchmarks import find_benchmark
 from madlib.common.shipped import shipped_folder
+from madlib.report.names import GAMMA_SIGN
 from madlib.report.results import CELL, MEASURED, published
 from madlib.report.tables import Table, plain_table, published_name
 
 REPORTED = "reported"
+OWN_SETTINGS = f" {GAMMA_SIGN} and n are each paper's own."
 GROUPS = {
     "cmm_visual": ("cmm", "visual"),
     "cmm_audio": ("cmm", "audio"),
@@ -35,6 +37,7 @@ def reported_table(scores: pd.DataFrame) -> Table:
     )
     wide = wide.sort_index(level="model", sort_remaining=False, ascending=False).rename_axis(columns=None).reset_index()
     caption = "Accuracy in percent, as reported by each paper under its own protocol. None of it is measured here."
+    caption += OWN_SETTINGS
     return plain_table(wide.rename(columns={"reported_by": "reported by"}), caption, label_columns=len(rows))
 
 
@@ -50,7 +53,7 @@ def reruns(scores: pd.DataFrame | None = None) -> pd.DataFrame:
     table.insert(0, "source", REPORTED)
     table["spread"] = table["highest"] - table["lowest"]
     if scores is not None:
-        ours = scores[scores["source"] == MEASURED].reindex(columns=[*cell, "accuracy", "low", "high"])
+        ours = scores[scores["source"] == MEASURED].reindex(columns=[*cell, "accuracy", "low", "high", "n", "gamma"])
         ours = ours.assign(model=[published_name(name) or name for name in ours["model"]])
         if len(both := table.merge(ours.astype(dict.fromkeys(cell, str)).rename(columns={"accuracy": MEASURED}))):
             overlaps = (both["low"] <= both["highest"]) & (both["high"] >= both["lowest"])
@@ -60,6 +63,7 @@ def reruns(scores: pd.DataFrame | None = None) -> pd.DataFrame:
 
 def reruns_table(table: pd.DataFrame) -> Table:
     caption = "Accuracy in percent: the lowest and highest that these papers report for the same model and method."
+    caption += OWN_SETTINGS
     if MEASURED in table:
         caption += " A measured score agrees if its 95% interval reaches that range."
     return plain_table(table, caption, label_columns=6)

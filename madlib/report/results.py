@@ -13,7 +13,9 @@ from madlib.common.shipped import shipped_folder
 from madlib.common.text import printable
 from madlib.fusion import GAMMA
 from madlib.methods import MethodLike, as_method, named_methods
+from madlib.report.names import WEIGHT_LABELS, method_name
 from madlib.report.parameters import BASELINES
+from madlib.report.questions import by_question, outcomes
 from madlib.report.remarks import say_skipped
 from madlib.report.tables import ABSENT, PAPER_MODELS, Table, fixed, plain_table, published_name
 from madlib.runs.run import Run, Source
@@ -27,8 +29,8 @@ Runs = Mapping[str, Run]
 
 
 def published(name: str) -> pd.DataFrame:
-    """The paper's accuracy, weights, wordings or cost."""
-    return pd.read_csv(shipped_folder("data") / f"published_{name}.csv").assign(source=PUBLISHED)
+    """The paper's accuracy, weights, wordings or cost, at its gamma."""
+    return pd.read_csv(shipped_folder("data") / f"published_{name}.csv").assign(source=PUBLISHED, gamma=GAMMA)
 
 
 def published_scores(benchmarks: Sequence[str], methods: Sequence[str], model: str | None = None) -> pd.DataFrame:
@@ -52,13 +54,21 @@ def measured_scores(
 ) -> pd.DataFrame:
     """Score each method on each run that has it, as one long table. A dict gives them names of your own."""
     scores = [
-        labelled(run.score(rule, gamma), model, name, benchmark, run.benchmark.title)
+        labelled(run.score(rule, gamma), model, name, benchmark, run.benchmark.title).assign(gamma=gamma)
         for name, rule in named_methods(methods).items()
         for benchmark, run in runs.items()
         if _can_score(run, name, rule, gamma)
     ]
-    empty = pd.DataFrame(columns=[*ROW, *CELL, "dataset", "accuracy"])
+    empty = pd.DataFrame(columns=[*ROW, *CELL, "dataset", "accuracy", "low", "high", "n", "gamma"])
     return pd.concat(scores, ignore_index=True) if scores else empty
+
+
+def swept_scores(runs: Runs, methods: Sequence[MethodLike], gammas: Sequence[float]) -> pd.DataFrame:
+    """`Run.sweep` of each run, as one long table."""
+    sweeps = [
+        run.sweep(methods, gammas).assign(benchmark=name, dataset=run.benchmark.title) for name, run in runs.items()
+    ]
+    return pd.concat(sweeps, ignore_index=True)
 
 
 def labelled(score: pd.DataFrame, model: str, method: str, benchmark: str, dataset: str | None = None) -> pd.DataFrame:
@@ -101,8 +111,7 @@ def accuracy_table(scores: pd.DataFrame, caption: str = "") -> Table:
     header = [("", name) for name in ROW] + [(titles[name], group) for name, group in columns]
     cells = pd.DataFrame(rows, columns=pd.MultiIndex.from_tuples([*header, ("", "n"), ("", "failed / unparsed")]))
     note = "Accuracy in percent, with 95% intervals over clips. Failed and unparsed answers count as wrong."
-    paper = " Published rows are from the MAD paper." if (scores["source"] == PUBLISHED).any() else ""
-    return Table(scores, cells, f"{caption} {note}{paper}".strip(), len(ROW))
+    return Table(scores, cells, f"{caption} {note}".strip(), len(ROW))
 
 
 def cell_order(scores: pd.DataFrame) -> list[tuple[str, str]]:
@@ -123,8 +132,10 @@ def gains(
         if name != baseline and has_rule and _can_score(run, baseline, baseline, gamma):
             judged = rule[benchmark].verdicts if isinstance(rule, Mapping) else run.verdicts(rule, gamma)
             gain = run.scorer.compare(judged, run.verdicts(baseline, gamma)).loc[["overall"]]
-            rows.append(labelled(gain, model, name, benchmark, run.benchmark.title).assign(baseline=baseline))
-    return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame()
+            gain = gain.assign(baseline=baseline, gamma=gamma, n=sum(map(len, run.scorer.rows["overall"])))
+            rows.append(labelled(gain, model, name, benchmark, run.benchmark.title))
+    columns = [*ROW, *CELL, "dataset", "difference", "low", "high", "p", "fixed", "broken", "baseline", "gamma", "n"]
+    return pd.concat(rows, ignore_index=True) if rows else pd.DataFrame(columns=columns)
 
 
 def corrected(table: pd.DataFrame) -> pd.DataFrame:
@@ -158,14 +169,13 @@ def verdicts(table: pd.DataFrame) -> str:
     """A sentence for each row of `gains`."""
     sentences = []
     for row in table.itertuples():
-        size = f"by {fixed(abs(row.difference))} points"
+        method, baseline = method_name(row.method), method_name(row.baseline)
         if row.p >= SIGNIFICANCE:
-            outcome = (
-                f"cannot be told from {row.baseline} ({fixed(row.difference, signed=True)} points, p = {row.p:.2f})"
-            )
+            outcome = f"cannot be told from {baseline} ({fixed(row.difference, signed=True)} points, p = {row.p:.2f})"
         else:
-            outcome = f"{'beats' if row.difference > 0 else 'loses to'} {row.baseline} {size}"
-        sentences.append(f"On {row.dataset}, {row.method} {outcome}.")
+            direction = "beats" if row.difference > 0 else "loses to"
+            outcome = f"{direction} {baseline} by {fixed(abs(row.difference))} points"
+        sentences.append(f"On {row.dataset}, {method} {outcome}.")
     return printable("\n".join(sentences))
 
 
@@ -175,7 +185,8 @@ def against_paper(scores: pd.DataFrame, paper_model: str | None) -> Table | None
     theirs = published("accuracy").query("model == @paper_model")[["method", *CELL, "accuracy"]]
     if paper_model is None or (both := ours.merge(theirs.rename(columns={"accuracy": PUBLISHED}))).empty:
         return None
-    both = both[["model", "method", *CELL, PUBLISHED, "accuracy", "low", "high"]].rename(columns={"accuracy": MEASURED})
+    both = both[["model", "method", *CELL, "n", PUBLISHED, "accuracy", "low", "high"]]
+    both = both.rename(columns={"accuracy": MEASURED})
     both["difference"] = both[MEASURED] - both[PUBLISHED]
     both["covered"] = both[PUBLISHED].between(both["low"], both["high"]).map({True: "yes", False: "no"})
     count = (both["covered"] == "yes").sum()
@@ -184,26 +195,12 @@ def against_paper(scores: pd.DataFrame, paper_model: str | None) -> Table | None
 
 def changed_answers(runs: Runs, gamma: float, each: int = 3) -> Table:
     """The first questions that MAD fixed, and the first that it broke, with the weights that it used."""
-    parts = []
-    for run in runs.values():
-        base, mad = (run.predict(method, gamma, scored_only=True) for method in ("base", "mad"))
-        said = "prediction" if run.forced.any() else "text"
-        table = (
-            mad[["id", "prompt", "label"]].assign(base=base[said], mad=mad[said]).join(run.weights()[["av", "v", "a"]])
-        )
-        table["prompt"] = list(map(str.removesuffix, table["prompt"], run.questions["instruction"][table.index]))
-        for outcome, rows in (
-            ("fixed", mad["correct"] & ~base["correct"]),
-            ("broken", base["correct"] & ~mad["correct"]),
-        ):
-            parts.append(table[rows].head(each).assign(benchmark=run.benchmark.title, outcome=outcome))
-    columns = ["benchmark", "outcome", "id", "prompt", "label", "base", "mad", "av", "v", "a"]
-    table = (
-        pd.concat(parts or [pd.DataFrame()])
-        .reindex(columns=columns)
-        .rename(columns={branch: f"w_{branch}" for branch in columns[-3:]})
-    )
-    return plain_table(table, "The first of each kind, in the benchmark's order.", places=2, label_columns=7)
+    questions = by_question(runs, ["base", "mad"], gamma)
+    changed = questions.assign(outcome=outcomes(questions, "mad")).query("outcome != 'unchanged'")
+    first = changed.groupby(["dataset", "outcome"]).head(each).sort_values(["dataset", "outcome"], ascending=False)
+    table = first[["dataset", "outcome", "id", "question", "label", "base", "mad", *WEIGHT_LABELS, "n"]]
+    caption = "The first of each kind, in the benchmark's order."
+    return plain_table(table, caption, places=2, label_columns=7, hidden=["n"]).with_labels(WEIGHT_LABELS)
 
 
 def _can_score(run: Run, name: str, method: Source, gamma: float) -> bool:

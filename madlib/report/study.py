@@ -5,17 +5,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
-
 from madlib.common.errors import AbsentModel, InputError
 from madlib.common.saving import model_folder
 from madlib.fusion import GAMMA
-from madlib.report.credit import credit
+from madlib.report.credit import CAVEAT, PUBLISHED_CREDIT, credit, with_origin
+from madlib.report.figures.saving import Drawn, figure_of, save_figure, set_credit
 from madlib.report.folders import project_path
 from madlib.report.parameters import Need, StudyOptions, asked_methods, benchmark_needs
 from madlib.report.recorder import Recorder
 from madlib.report.remarks import say_skipped
-from madlib.report.style import save_figure
 from madlib.report.tables import Table, published_name
 from madlib.runs.run import Run
 from madlib.runs.summary import conditions
@@ -76,17 +74,27 @@ class Study:
             return None
 
     @property
-    def credit(self) -> str:
-        """Whose numbers these are, and how they were recorded, for every figure and table."""
-        where = ", on demo-world clips and not the real benchmarks" if self.in_demo_world else ""
-        return self.credit_on(where)
+    def at_defaults(self) -> bool:
+        """Whether this is the demo model in its own world, with the default gamma and recording options."""
+        # A run may have been begun with other options, which it then keeps.
+        is_usual = conditions([run.conditions for run in self._runs.values()]) in ("", ", in float32")
+        options = replace(self._recorder.options, runs_folder="runs", data_folder="")
+        return self.in_demo_world and options == StudyOptions() and self._gamma == GAMMA and is_usual
 
-    def credit_on(self, where: str) -> str:
+    @property
+    def credit(self) -> str:
+        """The model, how it was run, gamma and n, for every run that this study has given out."""
+        return self.credit_for(*self._runs.values())
+
+    def credit_for(self, *runs: Run, gamma: str = "", n: str = "") -> str:
+        """The credit of a result from only these runs. Give `gamma` or `n` in words where they are others."""
         by_model: dict[str, list[dict[str, Any]]] = {}
-        for folder, run in self._runs.items():
-            by_model.setdefault(folder.parent.name, []).append(run.conditions)
+        for run in runs:
+            by_model.setdefault(run.folder.parent.name, []).append(run.conditions)
         own = by_model.pop(self._folders.own_runs.name, None) or self._live_settings()
-        return credit(self.name, where, own, by_model)
+        sizes = {run.benchmark.title: int(run.scored.sum()) or len(run.questions) for run in runs}
+        counts = ", ".join(f"{size:,} ({title})" for title, size in sizes.items())
+        return credit(self.name, own, by_model, gamma or f"{self._gamma:g}", n or counts)
 
     @property
     def paper_model(self) -> str | None:
@@ -95,8 +103,6 @@ class Study:
 
     def runs(self, *benchmarks: str) -> dict[str, Run]:
         """Records what is missing and reuses what is there. A benchmark that cannot be had is named and skipped."""
-        if self.in_demo_world:
-            print("Measured results here come from the demo world's sets. They only share the benchmarks' formats.")
         return self._recorded(benchmark_needs(benchmarks, self._gamma, self._baselines))
 
     def own_run(self, table: str, one_token: bool = False) -> Run | None:
@@ -138,20 +144,25 @@ class Study:
                     say_skipped(f"The run of {model} on {ours.benchmark.title} {cause}")
         return found
 
-    def save(self, result: Figure | Table | None, name: str, credit: str | None = None) -> Table | None:
-        """A figure as PDF, SVG and PNG, with the credit under it; a table as LaTeX and CSV, and returned to show."""
+    def save(self, result: Drawn | Table | None, name: str, credit: str | None = None) -> Table | None:
+        """Write a figure as PDF, SVG and PNG, or a table as LaTeX and CSV, each with the credit. A table is returned.
+
+        The demo's caveat is written to the files only, since a notebook states it once at its top.
+        """
         credit = self.credit if credit is None else credit
-        if isinstance(result, Figure):
-            options = self._recorder.options
-            is_unusual = options.dtype or options.distortion or options.window
-            if is_unusual and self._recorder.model and result.get_supxlabel():  # an answer's figure has its own credit
-                credit = f"{result.get_supxlabel()} Asked {conditions(self._live_settings()).removeprefix(', ')}."
-                result.supxlabel("")
+        shown = credit.removesuffix(CAVEAT).strip()
+        if result is None or (isinstance(result, Table) and result.numbers.empty):
+            return None
+        if not isinstance(result, Table):
             save_figure(result, self._figures, self.name, name, credit)
+            set_credit(figure_of(result), shown)
             return None
-        if result is None or result.numbers.empty:
-            return None
-        return result.save(model_folder(self._figures, self.name), name, credit)
+        numbers = with_origin(result.numbers, self.name, self._gamma)
+        has_published = "source" in numbers and (numbers["source"] == "published").any()
+        caption = f"{result.caption} {PUBLISHED_CREDIT if has_published else ''}".strip()
+        saved = replace(result, numbers=numbers, caption=f"{caption} {credit}".strip())
+        saved.save(model_folder(self._figures, self.name), name)
+        return replace(saved, caption=f"{caption} {shown}".strip())
 
     def _live_settings(self) -> list[dict[str, Any]]:
         options, model = self._recorder.options, self._recorder.model

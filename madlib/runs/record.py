@@ -6,7 +6,6 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -17,6 +16,7 @@ from madlib.benchmarks import AbsentBenchmark, read_benchmark
 from madlib.benchmarks.files import Row
 from madlib.common.errors import InputError
 from madlib.common.hub import check_load_options
+from madlib.common.paths import user_path
 from madlib.media import PathLike
 from madlib.methods import as_method
 from madlib.runs.methods import RunMethod
@@ -90,7 +90,7 @@ class Recording:
         only_asked: bool = False,
     ) -> None:
         self.options = options
-        self.store = Store(Path(out).expanduser())
+        self.store = Store(user_path(out))
         self.rank, self.ranks = rank_and_ranks()
         self.waited = 0.0  # seconds for which the model stood waiting for media
         self._model: Model | None = None if isinstance(model, str | os.PathLike) else model

@@ -13,6 +13,7 @@ import pandas as pd
 from madlib.benchmarks import find_benchmark
 from madlib.benchmarks.question import CLOSED_FORMS
 from madlib.common.errors import InputError
+from madlib.common.paths import user_path
 from madlib.decoding.evidence import Evidence
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA, PAPER_GAMMAS
@@ -52,7 +53,7 @@ class Run:
         limit: int | None = None,
         one_token: bool = False,
     ) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = user_path(folder)
         self._groups, self._limit = groups, limit
         store = Store(self.folder)
         self.settings = store.settings()
@@ -246,7 +247,7 @@ class Run:
         self, path: str | os.PathLike[str], method: Source = "mad", gamma: float | None = None, query: int = 0
     ) -> None:
         """Write `predict` as .csv, .xlsx, .json or .jsonl. JSON of CMM or AVHBench is as the paper's code writes it."""
-        if (target := Path(path).expanduser()).exists():
+        if (target := user_path(path)).exists():
             raise InputError(f"{path} already exists.")
         fields = [json.loads(text) for text in self.questions["fields"]]
         predictions.export(target, self.settings["benchmark"], self.predict(method, gamma, query), fields)
@@ -307,7 +308,10 @@ class Run:
         return pd.DataFrame(rows, list(fused), columns, float).fillna(-np.inf)
 
     def _place(self, question_id: str) -> int:
-        [places] = np.nonzero(self.questions["id"].to_numpy()[self.recorded] == question_id)
-        if not len(places):
+        if question_id not in self._places:
             raise InputError(f"{self.folder} has no logits for a question with the id {question_id!r}.")
-        return int(places[0])
+        return self._places[question_id]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.questions["id"].to_numpy()[self.recorded])}

@@ -13,10 +13,12 @@ from typing import Any
 import nbformat
 
 from madlib.common.errors import InputError
+from madlib.common.paths import user_path
 from madlib.common.saving import replacing
 from madlib.common.shipped import shipped_folder
 
 PATTERN = "[0-9][0-9]_*.ipynb"
+LINKED_DATA = "modality_questions.csv"
 INJECTED = "injected-parameters"
 PAPERMILLS_OWN = {INJECTED, "papermill-error-cell-tag"}  # tags of the cells that an earlier execution added
 PATH_PARAMETERS = ("model_name", "data_folder", "runs_folder", "table", "bench_file")
@@ -89,12 +91,13 @@ def find_notebooks(names: Sequence[str], out: Path) -> list[Notebook]:
 
 
 def copy_notebooks(folder: Path) -> Path:
-    """Copy our notebooks into `folder`/notebooks, without overwriting any."""
-    (target := folder / "notebooks").mkdir(parents=True, exist_ok=True)
-    for path in shipped_folder("notebooks").glob(PATTERN):
-        if not (target / path.name).exists():
-            shutil.copyfile(path, target / path.name)
-    return target
+    """Copy our notebooks into `folder`/notebooks, and the data that they link to, without overwriting any file."""
+    for name, pattern in (("notebooks", PATTERN), ("data", LINKED_DATA)):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for path in shipped_folder(name).glob(pattern):
+            if not (folder / name / path.name).exists():
+                shutil.copyfile(path, folder / name / path.name)
+    return folder / "notebooks"
 
 
 def typed_parameters(given: Mapping[str, str], notebooks: Sequence[Notebook]) -> dict[str, Any]:
@@ -117,7 +120,7 @@ def from_here(name: str, value: Any) -> Any:
     """Make a path parameter absolute: it was typed in this folder, and the notebooks run in the output folder."""
     if name not in PATH_PARAMETERS or value in ("", "demo"):
         return value
-    path = Path(value).expanduser().absolute()
+    path = user_path(value).absolute()
     return str(path) if name != "model_name" or path.exists() else value
 
 

@@ -1,6 +1,8 @@
-"""A widget to go through a recorded run: the questions that a method fixed, broke or failed on."""
+"""A widget to go through recorded runs: the questions that a method fixed, broke or failed on."""
 
 import html
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import ipywidgets as widgets
 import numpy as np
@@ -11,99 +13,141 @@ from madlib.extraction import Weights
 from madlib.fusion import GAMMA
 from madlib.media import read_clip
 from madlib.report.tables import fixed
-from madlib.report.widgets.controls import SHOWN_FRAMES, FusionControls, Methods, media_html, reporting
-from madlib.runs.run import Run
+from madlib.report.widgets.controls import Candidates, FusionControls, Methods, StoredAnswer
+from madlib.report.widgets.display import Widget
+from madlib.report.widgets.picker import QuestionPicker, Runs, listed
+from madlib.report.widgets.views import paragraph, player, reporting
+from madlib.runs.replay import NotGenerated
+from madlib.runs.run import EmptyRun, Run
 
 FILTERS = ("fixed", "broken", "failed", "all")
-LISTED_QUESTIONS = 200
 
 
-class RunBrowser:
-    """Go through the questions of a run that a method fixed, broke or failed on. `methods` are rules of your own.
+class RunBrowser(Widget):
+    """Go through the questions that a method fixed, broke or failed on, in a run or in a list or dict of runs.
 
-    The method and gamma apply to the whole run, against plain decoding, and the weights to the question on show.
+    `methods` are your own. The method and gamma apply to the whole run, and the weights to the question on show.
     """
 
-    def __init__(self, run: Run, gamma: float = GAMMA, methods: Methods = ()) -> None:
-        self._run = run
-        self.controls = FusionControls(gamma, methods)
+    def __init__(self, run: Runs, gamma: float = GAMMA, methods: Methods = ()) -> None:
+        recorded = [name for each in listed(run) for name, _ in each.settings["generated"]]
+        self.controls = FusionControls(gamma, methods, recorded)
         self.method, self.gamma = self.controls.method, self.controls.gamma
-        self._base, _ = self._judge("base", gamma)
-        self._titles = (run.questions["id"] + ": " + run.questions["prompt"].str.slice(0, 110)).tolist()
-        self.filter = widgets.ToggleButtons(options=FILTERS)
-        self.questions = widgets.Select(rows=7, layout={"width": "95%"})
-        self.summary, self.question = widgets.HTML(), widgets.HTML()
-        self.box = widgets.VBox([self.summary, self.filter, self.questions, self.question, self.controls.box])
-        self._shown: int | None = None
-        self._listing = False
+        self.filter = widgets.ToggleButtons(
+            options=FILTERS, style={"button_width": "68px"}, layout={"flex": "0 0 auto"}
+        )
+        self.questions = widgets.Select(rows=4, layout={"width": "auto"})
+        self.picker = QuestionPicker(run, self.questions, self._show)
+        self.summary = widgets.HTML(layout={"margin": "0 0 0 8px"})
+        self.media = widgets.HTML(layout={"flex": "0 0 auto", "margin": "4px 12px 0 2px"})
+        self.question = widgets.HTML()
+        self.views = [self.summary, self.question, self.media, self.controls.view]
+        bar = widgets.HBox([self.picker.benchmark, *self.picker.pager])
+        outcome = widgets.HBox([self.filter, self.summary])
+        chosen = widgets.HBox([self.media, self.question])
+        self.box = widgets.VBox([bar, outcome, self.questions, chosen, self.controls.box])
+
+        self._predictions = lru_cache(4)(self._predict)
+        self._one_token = cache(Run.one_token)
         for control in (self.method, self.gamma):
             control.observe(self._list, "value")
-        self.filter.observe(self._refilter, "value")
-        self.questions.observe(lambda change: self._show(change["new"]), "value")
-        self._refilter()
+        for control in (self.filter, self.picker.benchmark):
+            control.observe(self._start_again, "value")
+        self._start_again()
 
-    def static(self) -> str:
-        return self.summary.value + self.question.value + self.controls.static()
-
-    def _refilter(self, _: object = None) -> None:
+    def _start_again(self, _: object = None) -> None:
+        self.picker.row = None
         self._list()
+        self.picker.turn_to(0)
         if self.questions.options:
             self.questions.index = 0
         else:
-            self._shown, self.question.value = None, "<p>No question is of this kind.</p>"
             self.controls.clear()
+            self.media.value = ""
+            self.question.value = paragraph("No question is of this kind.")
 
     def _list(self, _: object = None) -> None:
-        """List the questions anew. The one on show stays, so that moving a slider never waits for a decoder."""
-        run = self._run
-        method = self.method.value
-        gamma = self.gamma.value
-        rows = []
+        run = self.picker.run
+        everything = np.ones(len(run.questions), bool)
+        kinds = {"all": everything, "fixed": ~everything, "broken": ~everything, "failed": pd.notna(run.logits.errors)}
         with reporting(self.summary):
-            correct, failed = self._judge(method, gamma)
-            kinds = dict(
-                zip(FILTERS, (correct & ~self._base, self._base & ~correct, failed, np.ones_like(failed)), strict=True)
+            ours, base = (self._predictions(run, name, self.gamma.value) for name in (self.method.value, "base"))
+            is_known = (ours["known"] & base["known"]).to_numpy()
+            right, was_right = (each["correct"].to_numpy() & is_known for each in (ours, base))
+            kinds |= {"fixed": right & ~was_right, "broken": was_right & ~right, "failed": ours["failed"].to_numpy()}
+            found = ", ".join(f"{kinds[name].sum():,} {name}" for name in FILTERS[:3])
+            if (count := (is_known & run.scored).sum()) > 0:
+                now, before = (
+                    run.scorer.overall(each[run.scored], is_known[run.scored]) for each in (right, was_right)
+                )
+                scores = f"{html.escape(self.method.value)} <b>{fixed(now)}%</b> against base {fixed(before)}%"
+                found = f"{scores}, n = {count:,}; {found}"
+            if not is_known.all():
+                found += f". The {(~is_known).sum():,} longer answers were not recorded with this setting"
+            self.summary.value = paragraph(
+                html.escape(f"Measured on {run.model_name}, {run.benchmark.title}: ") + f"{found}."
             )
-            counts = ", ".join(f"{kinds[name].sum():,} {name}" for name in FILTERS[:3])
-            if run.scored.any():
-                ours, base = (run.scorer.overall(each[run.scored]) for each in (correct, self._base))
-                counts = f"{html.escape(method)} <b>{fixed(ours)}%</b> against base {fixed(base)}%; {counts}"
-            about = html.escape(f"Measured on {run.model_name}, for {run.benchmark.title}")
-            self.summary.value = f"<p>{about}: {counts}.</p>"
-            rows = np.flatnonzero(kinds[self.filter.value])[:LISTED_QUESTIONS].tolist()
-        shown = self._shown
-        self._listing = True
-        self.questions.options = [(self._titles[row], row) for row in rows]
-        self.questions.value = shown if shown in rows else None
-        self._listing = False
+        self.picker.keep_only(kinds[self.filter.value])
 
-    def _judge(self, method: str, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-        """Which questions are right, and which failed."""
-        replies = self._run.replies(self.controls.methods[method], gamma)
-        return self._run.judge(replies).correct, pd.notna(replies.errors)
+    def _predict(self, run: Run, method: str, gamma: float) -> pd.DataFrame:
+        """For each question: whether the method's reply is `known`, the `reply`, and if it is `correct` or `failed`."""
+        try:
+            found = run.predict(self.controls.methods[method], gamma)
+        except NotGenerated:
+            try:
+                found = self._one_token(run).predict(self.controls.methods[method], gamma)
+            except EmptyRun:
+                found = pd.DataFrame(columns=["id", "text", "prediction", "correct", "error"])
+        ids = run.questions["id"]
+        rows = found.set_index("id").reindex(ids).reset_index()
+        return pd.DataFrame(
+            {
+                "known": ids.isin(found["id"]),
+                "reply": rows["text"].mask(run.forced & rows["text"].notna(), rows["prediction"]),
+                "correct": rows["correct"].astype("boolean").fillna(False).astype(bool),
+                "failed": rows["error"].notna(),
+            }
+        )
 
-    def _show(self, row: int | None) -> None:
-        if self._listing or row is None:
-            return
-        self._shown, run = row, self._run
+    def _reply(self, run: Run, method: str, row: int) -> str | None:
+        reply = self._predictions(run, method, self.gamma.value)["reply"][row]
+        return reply if isinstance(reply, str) else None
+
+    def _show(self, row: int) -> None:
+        run = self.picker.run
         question = run.question(row)
-        label = f" The answer is {question['label']!r}." if question["label"] else ""
-        heading = f'<p style="white-space:pre-wrap"><b>{html.escape(question["prompt"])}</b>{html.escape(label)}</p>'
+        self.controls.clear()
+        self.media.value = ""
+        heading = paragraph(f"<b>{html.escape(question['prompt'])}</b>")
         if row in run.failures.index:  # its clip is not opened, since it may hang a decoder
-            self.controls.clear()
-            self.question.value = f"{heading}<p>It failed: {html.escape(run.failures.loc[row, 'error'])}</p>"
+            self.question.value = heading + paragraph(html.escape(f"It failed: {run.failures.loc[row, 'error']}"))
             return
         with reporting(self.question):
-            clip = read_clip(*(question[name] for name in ("video_file", "audio_file", "start", "end")))
-            times = np.linspace(0, clip.duration, 1 if clip.is_still else SHOWN_FRAMES * clip.has_video, endpoint=False)
-            given = f" The model was given {question['given']}." if question["given"] else ""
-            self.question.value = media_html(clip, times.tolist(), clip.has_audio, f"{question['video']}.{given}")
-        self.question.value = heading + self.question.value
+            facts = {"The true answer": question["label"], "Plain decoding": self._reply(run, "base", row)}
+            answers = "&emsp;".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in facts.items() if text)
+            given = html.escape(f"{question['video']}. The model was given {question['given']}.")
+            self.question.value = heading + paragraph(answers, 2) + paragraph(f"<small>{given}</small>", 2)
+            self.controls.load(self._stored(run, row))
+        with reporting(self.media):
+            self.media.value = player(read_clip(*map(question.get, ("video_file", "audio_file", "start", "end"))))
+
+    def _stored(self, run: Run, row: int) -> StoredAnswer:
+        question = run.question(row)
         if run.forced[row]:
-            candidates = run.choice_logits(question["id"]).reset_index(names="text")
+            table = run.choice_logits(question["id"]).reset_index(names="text")
         else:
-            candidates = run.candidates(question["id"])
-        weights = Weights(*run.weights().loc[row, list(Weights._fields)])
-        logits = {branch: candidates[branch].to_numpy() for branch in BRANCHES}
-        texts = candidates["text"].tolist()
-        self.controls.load(weights, [logits], [], lambda places: texts[places[0]], lambda: run.evidence(question["id"]))
+            table = run.candidates(question["id"])
+
+        def text(places: Sequence[int]) -> str:
+            return "".join(table["text"].iloc[list(places)])
+
+        why = "only the first token is known for this setting" if question["max_tokens"] > 1 else ""
+        return StoredAnswer(
+            weights=Weights(*run.weights().loc[row, list(Weights._fields)]),
+            steps=[Candidates(np.arange(len(table)), {branch: table[branch].to_numpy() for branch in BRANCHES})],
+            said=[],
+            text=text,
+            evidence=lambda: run.evidence(question["id"]),
+            unfinished=lambda tokens: why,
+            recorded=lambda: self._reply(run, self.method.value, row),
+        )

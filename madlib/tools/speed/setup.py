@@ -45,7 +45,8 @@ class BenchSetup:
             rng = np.random.default_rng(secrets.randbits(32))
             tiles = rng.integers(256, size=(height // 8, width // 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
             frames = (np.roll(tiles, 2 * index, axis=1) for index in range(seconds * FRAME_RATE))
-            write_video(path, frames, FRAME_RATE, rng.normal(0, 0.1, seconds * SAMPLE_RATE // 1024 * 1024))
+            with path.open("wb") as file:
+                write_video(file, frames, FRAME_RATE, rng.normal(0, 0.1, seconds * SAMPLE_RATE // 1024 * 1024))
         return path
 
     def _build(self, family: str, folder: Path) -> Adapter:

@@ -1,0 +1,1 @@
+"""The plot functions. Each takes `ax`, `labels` and `colours`, and returns its axes."""
