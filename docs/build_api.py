@@ -6,6 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+import madlib
+
+PLOTS = [name for name in madlib.report.__all__ if name.startswith("plot_")]
 # Each name, with the members to show.
 SECTIONS = {
     "Asking": {
@@ -42,9 +45,27 @@ SECTIONS = {
         "madlib.adapters.branch.Branch": "video audio text_start all_tokens",
     },
     "Successors": {f"madlib.methods.{name}": "" for name in ("CAD", "CFSelect", "CaRe", "SECRET", "DoLa", "MADDoLa")},
+    "Figures": {f"madlib.report.{name}": "" for name in ("paper_style", *PLOTS)},
+    "Tables": {
+        "madlib.report.Study": "runs save credit credit_for at_defaults",
+        "madlib.report.Table": "with_labels bold_best to_latex",
+        **{f"madlib.report.{name}": "" for name in ("plain_table", "by_question", "outcomes")},
+        **{f"madlib.report.results.{name}": "" for name in ("measured_scores", "accuracy_table", "gains")},
+    },
     "Widgets": {"madlib.report.Explorer": "", "madlib.report.RunBrowser": "", "madlib.report.show": ""},
 }
-CONSTRUCTED = ("Prompt", "Frames", "Sampling", "Run", "Logits", "Coefficients", "Weights", "Explorer", "RunBrowser")
+CONSTRUCTED = (
+    "Prompt",
+    "Frames",
+    "Sampling",
+    "Run",
+    "Logits",
+    "Coefficients",
+    "Weights",
+    "Explorer",
+    "RunBrowser",
+    "Study",
+)
 
 
 def signature(thing: Any) -> str:

@@ -31,6 +31,7 @@ def commands_in(page):
         "README",
         "docs/usage",
         "docs/your-data docs/run-format",
+        "docs/figures",
         "docs/adding-a-model",
         "docs/own-method",
         "docs/successors",

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
@@ -35,7 +36,7 @@ def test_the_lock_pins_every_dependency_within_its_range_and_names_no_address():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     locked = [Requirement(line) for line in (ROOT / "requirements.lock").read_text().splitlines()]
     assert {(pin.url, *(each.operator for each in pin.specifier)) for pin in locked} == {(None, "==")}
-    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["test"]):
+    for wanted in map(Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())):
         versions = [
             each.version for pin in locked for each in pin.specifier if pin.name == canonicalize_name(wanted.name)
         ]
@@ -46,6 +47,6 @@ def test_the_lock_pins_every_dependency_within_its_range_and_names_no_address():
 def test_every_documented_install_takes_the_lock():
     lines = [line for name in ("README.md", ".ci/run") for line in (ROOT / name).read_text().splitlines()]
     installs = [line for line in lines if "pip install" in line]
-    assert len(installs) == 3
-    assert all("pip install -c requirements.lock" in line for line in installs)
+    assert len(installs) == 4
+    assert all(" -c requirements.lock" in line for line in installs)
     assert "- --constraint requirements.lock" in (ROOT / "environment.yml").read_text()

@@ -84,9 +84,7 @@ class Scene:
     def clip(self) -> Clip:
         """The scene as a clip, with no file."""
         frames, sound = self._streams()
-        video = {} if frames is None else {"frames": frames, "fps": FRAME_RATE}
-        audio = {} if sound is None else {"audio": sound, "rate": SAMPLE_RATE}
-        return Clip.from_arrays(**video, **audio)
+        return Clip.from_arrays(frames, FRAME_RATE, sound, SAMPLE_RATE)
 
     def _streams(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         if not self.seen and not self.heard:

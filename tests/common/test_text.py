@@ -15,8 +15,8 @@ import pytest
 import madlib
 from madlib.cli import main
 from madlib.report import plain_table, plot_accuracies, plot_gamma_curves, results
+from madlib.report.figures.saving import save_figure
 from madlib.report.latex import latex_text
-from madlib.report.style import save_figure
 
 HOSTILE = "a\x1b[2J\x07\x9b\u202e\uffff\rb"
 ACTIVE = re.compile("[\x1b\x07\x9b\u202e\uffff\r]")
@@ -49,9 +49,9 @@ def test_no_control_character_reaches_the_terminal(table, run, tmp_path, capsys,
 def test_a_figure_is_valid_svg(run, tmp_path):
     scores = results.measured_scores(HOSTILE, {"table": run}, {HOSTILE: "mad"})
     curves = run.sweep({HOSTILE: "mad"}, [1, 2]).assign(benchmark="table")
-    for figure in (plot_accuracies(scores), plot_gamma_curves(curves, scores)):
-        save_figure(figure, tmp_path, "demo", "figure", HOSTILE)
-        plt.close(figure)
+    for axes in (plot_accuracies(scores), plot_gamma_curves(curves, scores)):
+        save_figure(axes, tmp_path, "demo", "figure", HOSTILE)
+        plt.close()
         svg = (tmp_path / "demo" / "figure.svg").read_bytes()
         assert (ElementTree.fromstring(svg).tag.endswith("svg"), ACTIVE.search(svg.decode())) == (True, None)
 
@@ -75,7 +75,7 @@ def test_pdflatex_sets_any_text(tmp_path):
     texts = [
         "".join(map(chr, range(first, first + 16))) for first in [*range(0, 0x500, 16), *range(0x2000, 0x2280, 16)]
     ]
-    plain_table(pd.DataFrame({"鸭 ≥ \u03b1": texts}), "鸭 ≥ \u03b1 \u00e9 `").save(tmp_path, "t", HOSTILE)
+    plain_table(pd.DataFrame({"鸭 ≥ \u03b1": texts}), "鸭 ≥ \u03b1 \u00e9 `").save(tmp_path, "t")
     document = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}\input{t}\end{document}"
     (tmp_path / "paper.tex").write_text(document)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]

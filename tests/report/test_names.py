@@ -57,7 +57,7 @@ def test_every_method_of_a_sweep_has_its_own_name_and_curve(cmm_run):
     names = ["mad", "mad (2)", "vcd_extended(alpha=1)", "vcd_extended(alpha=2)", "<lambda>", "<lambda> (2)"]
     assert curves["method"].unique().tolist() == names
     plain = results.measured_scores("demo", {"cmm": cmm_run}, ["base"])
-    lines = {line.get_label(): line for line in plot_gamma_curves(curves, plain).axes[-1].lines}
+    lines = {line.get_label(): line for line in plot_gamma_curves(curves, plain, labels={"mad": "mad"})[-1].lines}
     for name, rows in curves.query("group == 'overall'").sort_values("gamma").groupby("method"):
         assert lines[name].get_xydata().tolist() == rows[["gamma", "accuracy"]].to_numpy().tolist()
     assert len({lines[name].get_color() for name in names}) == len(names)
@@ -74,8 +74,8 @@ def test_a_set_of_the_demo_world_is_not_called_cmm(cmm_run):
     }
     cells = results.accuracy_table(scores).cells
     assert (cells.columns[3][0], cells["", "n"][0]) == ("Demo CMM (measured), CMM (published)", "24")
-    marks = {ax.get_title(): len(ax.lines) for ax in plot_accuracies(scores).axes}
-    assert (marks["Demo CMM\noverall"], marks["CMM\noverall"]) == (1, 2)
+    marks = {ax.get_title("left").strip(): len(ax.lines) for ax in plot_accuracies(scores)}
+    assert (marks["Demo CMM"], marks["CMM"]) == (1, 2)
 
 
 def test_the_demo_keeps_its_caveat_as_another_models_sibling(checkpoint, demo, data, tmp_path):

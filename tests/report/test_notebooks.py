@@ -40,11 +40,17 @@ def test_reproduce_regenerates_what_is_committed_and_the_same_bytes_again(tmp_pa
     for name in tables:
         ours, committed = (pd.read_csv(folder / "figures" / "demo" / name) for folder in (tmp_path, ROOT))
         pd.testing.assert_frame_equal(ours, committed, rtol=0, atol=1e-4, obj=str(name))
+        measured = ours[ours["source"] == "measured"] if "source" in ours else ours
+        assert measured[["model", "gamma", "n"]].notna().all(axis=None), name
+    for name in (name for name in figures if name.suffix in (".tex", ".svg")):
+        text = figures[name].decode()
+        assert text.count("no evidence") == ("the model demo" in text), name
     assert len(NOTEBOOKS) == 10
     for notebook in NOTEBOOKS:
         executed = tmp_path / "notebooks" / notebook.name
         assert printed(executed) == printed(notebook) != ""
         assert executed.read_text().count('"image/png"') == notebook.read_text().count('"image/png"') > 0
+        assert executed.read_text().count("no evidence about") == (notebook.stem != "08_cost")
         assert str(tmp_path) not in executed.read_text()
 
     recorded = contents(tmp_path / "runs" / "demo").keys()
@@ -81,7 +87,8 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     assert own.set_index("method")["n"].to_dict() == dict.fromkeys(["base", "mad", "single-stream", "my_rule"], 1)
     assert len(madlib.Run(tmp_path / "runs" / model.name / "modality").weights(4)) == 9
     scores = pd.read_csv(figures / "main_results.csv").query("source == 'measured' and group == 'overall'")
-    assert set(scores["model"]) == {model.name, "another"}
+    assert (set(scores["model"]), set(scores["gamma"])) == ({model.name, "another"}, {2})
+    assert "γ = 2; n = 24 (CMM)" in (figures / "main_results.svg").read_text()
     assert set(scores.query("model != 'another'")["method"]) == {"base", "vcd", "vcd-extended", "avcd", "mad"}
     compared = pd.read_csv(figures / "main_results_against_paper.csv").set_index(["method", "benchmark", "group"])
     cell = compared.loc["mad", "cmm", "overall"]
@@ -109,6 +116,16 @@ def test_plain_papermill_runs_a_notebook_on_its_own(data, tmp_path):
     subprocess.run([*command, "-p", "data_folder", "mine", "-p", "gamma", "1.5"], check=True, capture_output=True)
     assert re.search(r"CMM: base .* MAD at 1\.5", printed("out.ipynb"))
     assert Path("figures/demo/gamma_sensitivity.pdf").is_file()
+
+
+def test_every_link_of_a_notebook_leads_somewhere_under_madlib_lab():
+    assert main(["lab", "--copy-only", "--port", "8000"]) == 0
+    text = "".join(
+        cell.source for path in NOTEBOOKS for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown"
+    )
+    links = set(re.findall(r"\]\((?!http)(.*?)\)", text))
+    assert "../data/modality_questions.csv" in links
+    assert [link for link in links if not Path("notebooks", link).is_file()] == []
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,18 @@
-"""Tables, figures and widgets, outside a notebook."""
+"""Tables, outside a notebook."""
 
 import re
-import shutil
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 import madlib
 from madlib.benchmarks import read_benchmark
-from madlib.demo import Scene
-from madlib.report import Explorer, RunBrowser, plain_table, plot_accuracies, reported, results
+from madlib.report import by_question, outcomes, plain_table, reported, results
 from madlib.report.lens import logit_lens
-from madlib.report.style import save_figure
 from madlib.report.tables import fixed
 
 HOSTILE = "<script>x</script> $\\frac{ & 50% _a_"
-
-
-def answer_shown(widget):
-    return re.search("Answer: <b>(.*?)</b>", widget.controls.view.value)[1]
 
 
 def test_half_rounds_up_as_in_the_paper():
@@ -28,7 +20,8 @@ def test_half_rounds_up_as_in_the_paper():
 
 
 def test_text_stays_text_in_html_latex_and_csv(tmp_path):
-    table = plain_table(pd.DataFrame({"question": [HOSTILE, "=1+1", "[x]"]}), HOSTILE).save(tmp_path, "t", "")
+    table = plain_table(pd.DataFrame({"question": [HOSTILE, "=1+1", "[x]"]}), HOSTILE)
+    table.save(tmp_path, "t")
     assert "<script>" not in table._repr_html_()
     latex = (tmp_path / "t.tex").read_text()
     assert (
@@ -41,12 +34,36 @@ def test_text_stays_text_in_html_latex_and_csv(tmp_path):
     assert pd.read_csv(tmp_path / "t.csv")["question"].tolist() == [HOSTILE, "'=1+1", "[x]"]
 
 
-def test_a_figure_has_its_printed_size_truetype_fonts_and_labels_that_stay_text(cmm_run, tmp_path):
-    figure = plot_accuracies(results.measured_scores("demo", {"cmm": cmm_run}, {"$\\frac{$": "mad"}))
-    save_figure(figure, tmp_path, "maker/model", "scores", "Measured.")
-    plt.close(figure)
-    pdf = (tmp_path / "model" / "scores.pdf").read_bytes()
-    assert (b"/MediaBox [ 0 0 495 " in pdf, b"/CIDFontType2" in pdf, b"/Type3" in pdf) == (True, True, False)
+def test_labels_are_raw_latex_and_data_stays_escaped():
+    numbers = pd.DataFrame({"method": ["mad", "vcd-extended", "my_rule"], "said": ["mad", "$x$", "a"], "gamma": 1.5})
+    table = plain_table(numbers, "", label_columns=2).with_labels({"gamma": r"$\gamma$", "my_rule": r"\textsc{Ours}"})
+    assert [line for line in table.to_latex("t").splitlines() if "&" in line] == [
+        r"method & said & $\gamma$ \\",
+        r"MAD & mad & 1.5 \\",
+        r"VCD-Extended & \$x\$ & 1.5 \\",
+        r"\textsc{Ours} & a & 1.5 \\",
+    ]
+    assert "<script>" not in table.with_labels({"said": HOSTILE})._repr_html_()
+
+
+def test_the_best_is_bold_within_each_source_and_model(cmm_run):
+    measured = results.measured_scores("demo", {"cmm": cmm_run}, {"a": "base", "b": "mad", "c": "mad"})
+    scores = results.joined(measured, results.published_scores(["cmm"], ["base", "mad"])).query("group == 'overall'")
+    rows = results.accuracy_table(scores).bold_best().to_latex("t").splitlines()
+    assert [row.count("textbf") for row in rows if row.startswith(("measured", "published"))] == [0, 1, 1, 0, 1, 0, 1]
+
+    losses = plain_table(pd.DataFrame({"name": list("abc"), "loss": [-0.5, 10.0, 9.0], "n": [1, 2, 3]}), "")
+    assert re.findall("<b>(.*?)</b>", losses.bold_best()._repr_html_()) == ["10.0"]
+    assert re.findall("<b>(.*?)</b>", losses.bold_best(["loss"], lowest=True)._repr_html_()) == ["\N{MINUS SIGN}0.5"]
+    with pytest.raises(madlib.InputError, match="no column of scores called 'name'"):
+        losses.bold_best(["name"])
+
+
+def test_by_question_agrees_with_the_paired_test(cmm_run):
+    questions = by_question({"cmm": cmm_run}, ["base", "mad", "avcd"], gamma=1)
+    compared = cmm_run.compare("mad", gamma=1).loc["overall"]
+    assert (outcomes(questions, "mad") == "fixed").sum() == compared["fixed"] > 0
+    assert set(outcomes(questions, "avcd")) == {"unchanged"}  # it is not recorded
 
 
 def test_our_modality_questions_are_paired_with_a_hundred_short_videos(data, tmp_path):
@@ -60,53 +77,6 @@ def test_our_modality_questions_are_paired_with_a_hundred_short_videos(data, tmp
     assert set(pd.read_csv(Path(__file__).parents[2] / "data" / "modality_questions.csv")["origin"]) == {
         "model-labelled"
     }
-
-
-def test_the_explorers_sliders_give_the_live_answer_without_the_model(demo, tmp_path, monkeypatch):
-    path, question = Scene("duck", "dog", sound_clarity=0.1).write(tmp_path / "a.mp4"), "Do you hear a duck quacking?"
-    settings = [("base", 1), ("mad", 0), ("mad", 9), ("argmax", 2), ("single-stream", 2)]
-    live = [demo.ask(path, question, method=method, gamma=gamma).text for method, gamma in settings]
-    explorer, shown = Explorer(demo, path, question), []
-    monkeypatch.setattr(demo.adapter, "decoder", None)
-    for explorer.controls.method.value, explorer.controls.gamma.value in settings:
-        shown.append(answer_shown(explorer))
-    assert (shown, set(live)) == (live, {"Yes", "No"})
-    explorer.controls.weights[0].value, explorer.controls.weights[2].value = (
-        1,
-        0,
-    )  # single-stream now picks both streams
-    assert answer_shown(explorer) == live[0]
-    assert explorer.static().count("<img") == 4
-
-
-def test_the_explorer_takes_a_benchmarks_question_and_shows_a_refusal(demo, cmm_run):
-    explorer = Explorer(demo, run=cmm_run)
-    explorer.picker.index = 3
-    assert (answer_shown(explorer), "<audio" in explorer.given.value) == (cmm_run.predict()["text"][3], True)
-    explorer.clip.value = explorer.question.value = HOSTILE
-    explorer.button.click()
-    assert ("cannot be opened" in explorer.given.value, "<script>" in explorer.static()) == (True, False)
-
-
-@pytest.mark.parametrize("gamma", [2.5, 0.3])
-def test_the_browser_lists_what_was_fixed_and_broken(cmm_run, gamma):
-    browser = RunBrowser(cmm_run)
-    browser.gamma.value = gamma
-    mad, base = (cmm_run.predict(method, gamma)["correct"] for method in ("mad", "base"))
-    assert (mad & ~base).any()
-    for browser.filter.value, expected in (("broken", base & ~mad), ("all", mad | True), ("fixed", mad & ~base)):
-        assert [row for _, row in browser.questions.options] == list(expected.index[expected])
-    assert answer_shown(browser) == cmm_run.predict("mad", gamma)["text"][browser.questions.value]
-
-
-def test_the_browser_shows_why_a_question_failed(demo, clip_path, tmp_path):
-    shutil.copy(clip_path, tmp_path / "a.mkv")
-    (tmp_path / "<b>.mp4").write_text("not a video")
-    (tmp_path / "t.csv").write_text(f"video,question,answer\na.mkv,Is it?,no\n<b>.mp4,{HOSTILE},no")
-    browser = RunBrowser(madlib.record("table", tmp_path / "t.csv", demo, tmp_path / "run"))
-    browser.filter.value = "failed"
-    assert "It failed" in browser.static()
-    assert not re.search("<script>|<b>.mp4", browser.static())
 
 
 def test_holms_correction():

@@ -1,5 +1,6 @@
 """Rules that see the evidence: what they see, and that replay gives them the very same."""
 
+import re
 from dataclasses import fields
 from functools import partial
 
@@ -148,5 +149,5 @@ def test_it_works_in_compare_sweep_and_both_widgets(demo, cmm_run):
     explorer.picker.index = row = browser.questions.value
     explorer.controls.method.value = "doubter"
     for widget in (browser, explorer):
-        assert f"Answer: <b>{ours['text'][row]}</b>" in widget.controls.view.value
+        assert re.search(f"Answer: .*>{re.escape(ours['text'][row])}</(b|mark)>", widget.controls.view.value)
     assert "ZeroDivisionError" in RunBrowser(cmm_run, methods=[lambda w, g, e: 1 / 0]).summary.value

@@ -129,7 +129,8 @@ class RunBrowser(Widget):
             self.question.value = heading + paragraph(answers, 2) + paragraph(f"<small>{given}</small>", 2)
             self.controls.load(self._stored(run, row))
         with reporting(self.media):
-            self.media.value = player(read_clip(*map(question.get, ("video_file", "audio_file", "start", "end"))))
+            clip = read_clip(*(question[name] for name in ("video_file", "audio_file", "start", "end")))
+            self.media.value = player(clip)
 
     def _stored(self, run: Run, row: int) -> StoredAnswer:
         question = run.question(row)

@@ -53,7 +53,7 @@ class FusionControls:
             widgets.FloatSlider(min=0, max=1, step=0.01, description=f"w {word}") for word in MODALITY_WORDS
         ]
         self.reset = widgets.Button(description="Use the model's weights", layout={"width": "auto"}, disabled=True)
-        self.reset.on_click(lambda _: self._answer and self.load(self._answer))
+        self.reset.on_click(self._reset)
         self.view = widgets.HTML(layout={"flex": "1 1 420px", "min_width": "0", "margin": "0 0 0 12px"})
         sliders = [self.method, self.gamma, *self.weights]
         column = widgets.VBox([*sliders, self.reset], layout={"flex": "0 0 auto"})
@@ -84,6 +84,10 @@ class FusionControls:
         self._answer = None
         self.view.value = ""
 
+    def _reset(self, _: object) -> None:
+        if self._answer:
+            self.load(self._answer)
+
     def _linear_method(self) -> LinearMethod | None:
         method = as_method(self.methods[self.method.value], gamma=self.gamma.value)
         return method if isinstance(method, LinearMethod) and method.replayable else None
@@ -110,9 +114,7 @@ class FusionControls:
             )
 
     def _setting(self, is_by_hand: bool) -> str:
-        weights = ", ".join(
-            f"{word} {weight:.2f}" for word, weight in zip(MODALITY_WORDS, self.sliders, strict=True)
-        )
+        weights = ", ".join(f"{word} {weight:.2f}" for word, weight in zip(MODALITY_WORDS, self.sliders, strict=True))
         whose = "your weights" if is_by_hand else "the model's weights"
         return f"{html.escape(self.method.value)} at {GAMMA_SIGN} = {self.gamma.value:g}, with {whose}: {weights}."
 
@@ -151,7 +153,7 @@ def _pushes(answer: StoredAnswer, step: Candidates, coefficients: Coefficients) 
         return repr(answer.text([int(step.tokens[place])]) or END)
 
     chosen, *others = np.argsort(-fuse(step.logits, coefficients), kind="stable")
-    plain = step.logits["av"].argmax()
+    plain = int(step.logits["av"].argmax())
     rival = next(iter(others), plain) if plain == chosen else plain
     scales = coefficients._asdict()
     pushes = {name: scales[name] * float(step.logits[name][chosen] - step.logits[name][rival]) for name in BRANCHES}

@@ -67,7 +67,7 @@ def study_section(bench: BenchSetup) -> Iterator[Measurement]:
 
 def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
     from madlib.report.widgets.browser import RunBrowser
-    from madlib.report.widgets.controls import FusionControls
+    from madlib.report.widgets.controls import Candidates, FusionControls, StoredAnswer
     from madlib.report.widgets.explorer import LONGEST_ANSWER
 
     folder = _write_random_run(bench.folder / "replay")
@@ -77,11 +77,12 @@ def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
     for call in (run.predict, run.score):
         took = seconds(lambda: [call(*setting) for setting in settings], bench.repeats)  # noqa: B023
         yield Measurement("replay", f"{call.__name__} for {len(settings)} settings", "s", took)
-    # The explorer's worst case: its longest answer over a real vocabulary, which no gamma diverts.
+    # The explorer's worst case: its longest answer, which no gamma diverts.
     controls = FusionControls()
-    step = dict.fromkeys(BRANCHES, np.arange(REAL_VOCABULARY, dtype=np.float32))
-    said = [REAL_VOCABULARY - 1] * LONGEST_ANSWER
-    controls.load(Weights(0.2, 0.5, 0.3), [step] * LONGEST_ANSWER, said, str, partial(run.evidence, "0"))
+    tokens = candidate_tokens(np.random.default_rng(0).standard_normal((len(BRANCHES), REAL_VOCABULARY), np.float32))
+    steps = [Candidates(tokens, dict.fromkeys(BRANCHES, tokens.astype(np.float32)))] * LONGEST_ANSWER
+    said = [tokens[-1]] * LONGEST_ANSWER
+    controls.load(StoredAnswer(Weights(0.2, 0.5, 0.3), steps, said, str, partial(run.evidence, "0"), lambda _: ""))
     for name, slider in (("browser", RunBrowser(run).gamma), ("explorer", controls.gamma)):
         took = median(seconds(partial(setattr, slider, "value", gamma)) for gamma in np.linspace(0.1, 2, 20).tolist())
         yield Measurement("replay", f"moving the {name}'s gamma slider", "ms", 1000 * took)
