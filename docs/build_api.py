@@ -14,7 +14,7 @@ SECTIONS = {
     "Asking": {
         "madlib.load": "",
         "madlib.wrap": "",
-        "madlib.Model": "ask ask_many assess branch_logits encode decode end_tokens missing_modality forget",
+        "madlib.Model": "ask ask_many assess branch_logits decode end_tokens modality_tokens forget",
         "madlib.Prompt": "",
         "madlib.Frames": "",
         "madlib.Sampling": "",

@@ -22,7 +22,7 @@ from madlib.decoding.answer import Answer
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request
 from madlib.distortion import BRANCHES
-from madlib.extraction import QUERIES, Weights, assessment_prompt
+from madlib.extraction import MODALITY_WORDS, QUERIES, Weights, assessment_prompt
 from madlib.fusion import GAMMA
 from madlib.media import Clip, ClipSource, FileClip, PathLike
 from madlib.methods import MethodLike, as_method
@@ -168,14 +168,11 @@ class Model:
         return self.adapter.end_tokens
 
     @property
-    def missing_modality(self) -> str | None:
-        """Which of "video" and "audio" it has no encoder for, if either."""
-        return self.adapter.missing_modality
-
-    def encode(self, text: str) -> list[int]:
-        """An answer's text as its tokens."""
+    def modality_tokens(self) -> dict[str, int]:
+        """The tokens of "both", "video" and "audio" that Eq. 6 reads, but for a modality that the model lacks."""
         with self._lock:  # the tokenizer may be in use
-            return self.adapter.tokenizer.encode(text, add_special_tokens=False)
+            named = zip(MODALITY_WORDS, self.adapter.modality_tokens, strict=True)
+        return {word: token for word, token in named if word != self.adapter.missing_modality}
 
     def decode(self, tokens: Sequence[int]) -> str:
         """An answer's tokens as its text."""
