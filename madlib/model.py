@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,12 +16,14 @@ from madlib.adapters.adapter import Adapter, PreparedClip
 from madlib.adapters.devices import free_unused_memory, input_device, is_out_of_memory
 from madlib.adapters.kernels import chosen_kernels
 from madlib.adapters.loading import Loader, choose_adapter
+from madlib.adapters.shortcuts import replaced
 from madlib.adapters.wrapping import borrowed, unwrapped, weights_digest
 from madlib.common.errors import InputError, OutOfMemory, check_whole
 from madlib.common.hub import cached_commit
 from madlib.decoding.answer import Answer
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request
+from madlib.decoding.together import QUESTIONS_AT_ONCE, can_share, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import MODALITY_WORDS, QUERIES, Weights, assessment_prompt
 from madlib.fusion import GAMMA
@@ -91,27 +94,59 @@ class Model:
         - `audio` and the options `start`, `end` and `reader`: as in `read_clip`.
         - Other options are the method's, such as `alpha`, `plausibility`, `distortion` and `every_branch`.
         """
-        source = _source(clip, audio, **{name: options.pop(name, None) for name in ("start", "end", "reader")})
+        settings: dict[str, Any] = {
+            "prompt": prompt,
+            "frames": frames,
+            "sampling": sampling,
+            "choices": choices,
+            "query": query,
+        }
+        settings |= {"audio": audio, "method": method, "gamma": gamma, "max_new_tokens": max_new_tokens}
+        return self.ask_many(clip, [question], stream=stream, keep_logits=keep_logits, **settings, **options)[0]
+
+    def ask_many(
+        self,
+        clip: PathLike | Clip,
+        questions: Sequence[str],
+        *,
+        method: MethodLike = "mad",
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        prompt: Prompt = Prompt(),
+        frames: Frames = Frames(),
+        sampling: Sampling = Sampling(),
+        choices: Sequence[str] = (),
+        query: str = QUERIES[0],
+        stream: Callable[[str], object] | None = None,
+        keep_logits: bool = False,
+        **options: Any,
+    ) -> list[Answer]:
+        """What `ask` gives for each question, with the same options. Up to eight are answered in the same forwards.
+
+        They take turns instead with `stream`, with logits processors, or with a `Method` class of your own.
+        """
+        if isinstance(questions, str):
+            raise InputError("questions must be a list. For one question, use ask.")
+        source = _source(clip, **{name: options.pop(name, None) for name in ("audio", "start", "end", "reader")})
         options["every_branch"] = options.get("every_branch") or None  # False suits a method with no branches too
-        chosen = as_method(method, gamma=gamma, **options)
+        chosen = as_method(method, **options)
         chosen.check_model(self.adapter)
-        if gamma not in (None, GAMMA) and chosen.gamma is None and hasattr(chosen, "alpha"):
+        if options.get("gamma") not in (None, GAMMA) and chosen.gamma is None and hasattr(chosen, "alpha"):
             logger.warning("%s takes no gamma. Its strength is alpha, which is %g here.", chosen.name, chosen.alpha)
         check_whole(max_new_tokens=max_new_tokens or 0)
         check_groups(sampling=sampling)
         self._check_choices(choices)
 
-        def answer() -> Answer:
-            request = self._request(source, question, prompt, frames, query, max_new_tokens, choices)
-            return generate(request, chosen, max_new_tokens, sampling, keep_logits, stream)
+        def answer(group: list[str]) -> list[Answer]:
+            requests = [self._request(source, each, prompt, frames, query, max_new_tokens, choices) for each in group]
+            works = [
+                partial(generate, each, chosen, max_new_tokens, sampling, keep_logits, stream) for each in requests
+            ]
+            return together(self.adapter.decoder, works) if len(works) > 1 else [works[0]()]
 
-        return self.compute(answer)
-
-    def ask_many(self, clip: PathLike | Clip, questions: Sequence[str], **options: Any) -> list[Answer]:
-        """`ask` for each question in turn, with the same options. The clip is prefilled once."""
-        if isinstance(questions, str):
-            raise InputError("questions must be a list. For one question, use ask.")
-        return [self.ask(clip, question, **options) for question in questions]
+        size = QUESTIONS_AT_ONCE if can_share(chosen) and not stream and not sampling.processors else 1
+        listed = list(questions)
+        groups = (listed[first : first + size] for first in range(0, len(listed), size))
+        return [each for group in groups for each in self.compute(partial(answer, group))]
 
     def assess(
         self,
@@ -203,7 +238,8 @@ class Model:
                 raise InputError("A model cannot be used from inside its own stream function, rule or method.")
             try:
                 self._is_busy = True
-                with self._inference(), chosen_kernels(self.adapter.device, self.adapter.network.dtype):
+                kernels = chosen_kernels(self.adapter.device, self.adapter.network.dtype)
+                with self._inference(), kernels, replaced(self.adapter.faster_linears):
                     return work()
             except Exception as error:
                 if not is_out_of_memory(error):

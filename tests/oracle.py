@@ -122,3 +122,6 @@ def assert_agrees(answer, expected, at_least=10):
         np.testing.assert_allclose(
             [step.logits[name] for step in answer.steps], values, atol=1e-4, rtol=0, err_msg=name
         )
+
+
+PACKED_ROUNDING = 1e-5  # in float32, between forwards that hold other tokens beside the same question

@@ -18,6 +18,7 @@ from madlib.adapters.given import Given
 from madlib.adapters.kv_cache import KVCache
 from madlib.adapters.packed import PackedDecoder
 from madlib.adapters.prompt import BranchPrompt, Inputs, special_tokens
+from madlib.adapters.shortcuts import onednn_linears
 from madlib.common.errors import InputError
 from madlib.distortion import BRANCHES, Streams, branch_streams
 from madlib.extraction import MODALITY_WORDS
@@ -61,6 +62,7 @@ class Adapter(ABC, Generic[Media]):
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.device = input_device(network)
         self.decoder = PackedDecoder(network)
+        self.faster_linears = onednn_linears(network)
         config = network.get_decoder().config
         self.context: int = config.max_position_embeddings
         self.layer_count: int = config.num_hidden_layers
@@ -71,6 +73,7 @@ class Adapter(ABC, Generic[Media]):
         self.text_only_caches: dict[str | None, KVCache] = {}  # by system prompt: they are the same for every clip
         self._token_texts: dict[int, str] = {}
         self._remembered_render = lru_cache(64)(self.render)  # each clip and each method asks for the same few
+        self.choice_tokens = lru_cache(256)(self._choice_tokens)
         self._warned_of_a_stream = False
 
     @classmethod
@@ -171,7 +174,7 @@ class Adapter(ABC, Generic[Media]):
             logits = (logits / cap).tanh() * cap
         return logits.float().to(states.device)
 
-    def choice_tokens(self, choice: str) -> list[int]:
+    def _choice_tokens(self, choice: str) -> list[int]:
         """Its one-token spellings, in any case and with a leading space or none. Failing those, its first token."""
         cases = dict.fromkeys([choice.title(), choice.lower(), choice.upper(), choice])
         spelt = self.tokenizer([space + case for space in ("", " ") for case in cases], add_special_tokens=False)

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig
 from transformers.masking_utils import sdpa_mask
 
 from madlib.adapters.branch import Branch
 from madlib.adapters.kv_cache import KVCache
+from madlib.adapters.pack import Block
 from madlib.common.errors import InputError
 
 ATTENTION_NAME = "madlib_packed"
 
 
 class Call(NamedTuple):
-    """The arguments of one layer's attention. Tensors are [heads, tokens, head size]."""
+    """The arguments of one layer's attention. Tensors are [1, heads, tokens, head size]."""
 
     layer: int
     query: Tensor
@@ -40,7 +41,7 @@ _needs_mask: ContextVar[bool] = ContextVar("madlib_needs_mask")
 
 @contextmanager
 def attending(config: PreTrainedConfig, attend: Callable[[Call], Tensor], needs_mask: bool) -> Iterator[None]:
-    """Make the decoder with this config call `attend`, which is one of the three functions below."""
+    """Make the decoder with this config call `attend`, which is one of the three below."""
     stock = config._attn_implementation
     attend_token, mask_token = _attend.set(attend), _needs_mask.set(needs_mask)
     try:
@@ -53,67 +54,102 @@ def attending(config: PreTrainedConfig, attend: Callable[[Call], Tensor], needs_
 
 
 def attend_prefill(cache: KVCache, last_layer: int, call: Call) -> Tensor:
-    cache.write(call.layer, 0, call.key[:, : cache.length], call.value[:, : cache.length])
+    cache.fill(call.layer, call.key, call.value)
     if call.layer == last_layer:
         raise PrefillDone
     return _attend_whole(call)
 
 
 def attend_uncached(branch: Branch, call: Call) -> Tensor:
-    if branch.on_mask:
-        allowed = _causal(call) if call.mask is None else call.mask[0, 0].clone()
+    """The rows before `branch.start` are not run, and their keys and values are the KV cache's."""
+    if start := branch.start:
+        earlier = branch.prompt.kv_cache.layers[call.layer][:, :, :, :start]
+        call = call._replace(key=torch.cat([earlier[0], call.key], 2), value=torch.cat([earlier[1], call.value], 2))
+    if branch.on_mask or (start and call.window):
+        allowed = _causal(call) if call.mask is None or start else call.mask[0, 0].clone()
         call = call._replace(mask=after_hook(branch.on_mask, call.layer, allowed))
-    return _after_attention_hook(branch, call, _attend_whole(call))
+        output = _attend_whole(call)
+    elif start:  # blank queries for those rows cost less than a mask, which would rule out the causal kernel
+        call = call._replace(mask=None)
+        output = _attend_whole(call._replace(query=pad(call.query, (0, 0, start, 0))))[:, :, start:]
+    else:
+        output = _attend_whole(call)
+    return _after_attention_hook(branch, call, output)
 
 
-def attend_packed(branches: Sequence[Branch], counts: list[int], masks: dict[Any, Tensor], call: Call) -> Tensor:
-    """The tokens are several branches' new ones, end to end. Each branch attends to its own KV cache."""
-    outputs = []
-    pieces = (tensor.split(counts, dim=1) for tensor in (call.query, call.key, call.value))
-    for branch, query, key, value in zip(branches, *pieces, strict=True):
-        cached = branch.prompt.kv_cache.extend(call.layer, branch.continuation, key, value)
-        is_hooked = branch.on_mask or branch.on_attention
-        if call.window and not is_hooked:  # a hook counts positions from the start
-            cached = cached[:, :, -(call.window + query.shape[1] - 1) :]
-        own = call._replace(query=query, key=cached[0], value=cached[1])
-        heads, count, _ = query.shape
-        kv_heads, total, _ = own.key.shape
+class PackedAttention:
+    """For one forward of a pack: each block writes its keys and values to its KV cache, and attends to that."""
 
-        if is_hooked:
-            own = own._replace(mask=after_hook(branch.on_mask, call.layer, _causal(own)))
-            mask = _additive(own.mask, heads // kv_heads, query.dtype)
-        elif count > 1:
-            shape = count, total, heads // kv_heads, call.window, query.device
-            if shape not in masks:
-                masks[shape] = _additive(_causal(own), heads // kv_heads, query.dtype)
-            mask = masks[shape]
-        else:
-            mask = None
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self._counts = [len(block.tokens) for block in blocks]
+        self._rows: dict[torch.device, Sequence[Tensor]] = {}
+        self._views: dict[Any, tuple[int, int, Tensor | None]] = {}  # most layers have the same
 
-        # The query heads that share a key head become rows, so the KV cache is read once and never copied.
-        rows = query.reshape(1, kv_heads, -1, query.shape[-1])
-        output = scaled_dot_product_attention(rows, own.key[None], own.value[None], mask, scale=call.scale)
-        outputs.append(_after_attention_hook(branch, own, output.reshape(heads, count, -1)))
-    return torch.cat(outputs, dim=1)
+    def __call__(self, call: Call) -> Tensor:
+        device = call.query.device
+        if device not in self._rows:
+            every_row = [row for block in self._blocks for row in block.rows]
+            self._rows[device] = torch.tensor(every_row, device=device).split(self._counts)
+        group = call.query.shape[1] // call.key.shape[1]
+        queries = _by_key_head(call.query, group)
+        new = torch.stack([call.key, call.value]).split(self._counts, dim=3)
+        for block, rows, keys_and_values in zip(self._blocks, self._rows[device], new, strict=True):
+            block.cache.write(call.layer, rows, max(block.rows) + 1, keys_and_values)
+        pieces = zip(self._blocks, queries.split([group * each for each in self._counts], dim=2), strict=True)
+        outputs = [(_attend_hooked if block.hooked else self._attend)(block, query, call) for block, query in pieces]
+        return _by_head(torch.cat(outputs, dim=2), group)
+
+    def _attend(self, block: Block, query: Tensor, call: Call) -> Tensor:
+        group = query.shape[2] // len(block.rows)
+        if (kind := (block, call.window, group, query.device)) not in self._views:
+            start, end, allowed = block.visible(call.window)
+            mask = None if allowed is None else _additive(torch.tensor(allowed, device=query.device), group, query)
+            self._views[kind] = start, end, mask
+        start, end, mask = self._views[kind]
+        key, value = block.cache.layers[call.layer].narrow(3, start, end - start).unbind()
+        return scaled_dot_product_attention(query, key, value, mask, scale=call.scale)
+
+
+def _attend_hooked(block: Block, query: Tensor, call: Call) -> Tensor:
+    """A hook counts positions from the prompt's start, so it gets the branch's rows alone, in their order."""
+    assert block.hooked
+    cache = block.cache.layers[call.layer]
+    key, value = torch.cat([cache[:, :, :, : block.cache.length], cache[:, :, :, block.paths[0]]], dim=3)
+    group = query.shape[2] // len(block.rows)
+    own = call._replace(query=_by_head(query, group), key=key, value=value)
+    own = own._replace(mask=after_hook(block.hooked.on_mask, call.layer, _causal(own)))
+    output = scaled_dot_product_attention(query, key, value, _additive(own.mask, group, query), scale=call.scale)
+    return _by_key_head(_after_attention_hook(block.hooked, own, _by_head(output, group)), group)
+
+
+def _by_key_head(heads: Tensor, group: int) -> Tensor:
+    """The query heads that share a key head become rows, so the KV cache is read once and never copied."""
+    return heads.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
+
+
+def _by_head(rows: Tensor, group: int) -> Tensor:
+    """[1, kv heads, tokens * group, head size] as [1, heads, tokens, head size]."""
+    return rows.unflatten(2, (-1, group)).transpose(2, 3).flatten(1, 2)
 
 
 def _attend_whole(call: Call) -> Tensor:
     # Not enable_gqa: in float32 on CUDA it selects the kernel that builds the whole attention matrix.
-    key, value = (x.repeat_interleave(len(call.query) // len(x), dim=0)[None] for x in (call.key, call.value))
-    is_causal = call.mask is None
-    return scaled_dot_product_attention(call.query[None], key, value, call.mask, 0, is_causal, scale=call.scale)[0]
+    key, value = (x.repeat_interleave(call.query.shape[1] // x.shape[1], dim=1) for x in (call.key, call.value))
+    return scaled_dot_product_attention(call.query, key, value, call.mask, 0, call.mask is None, scale=call.scale)
 
 
 def _causal(call: Call) -> Tensor:
     """Bool [queries, total], for queries that are the last positions. `is_causal` would take them for the first."""
-    count, total = call.query.shape[1], call.key.shape[1]
+    count, total = call.query.shape[2], call.key.shape[2]
     earlier = total - count
     allowed = torch.ones(count, total, dtype=torch.bool, device=call.query.device).tril(earlier)
     return allowed.triu(earlier - call.window + 1) if call.window else allowed
 
 
-def _additive(allowed: Any, group: int, dtype: torch.dtype) -> Tensor:
-    return torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, -torch.inf).repeat(group, 1)
+def _additive(allowed: Any, group: int, query: Tensor) -> Tensor:
+    mask = torch.zeros_like(allowed, dtype=query.dtype).masked_fill_(~allowed, -torch.inf)
+    return mask.repeat_interleave(group, dim=0)
 
 
 def after_hook(hook: Callable[..., Tensor | None] | None, layer: int, *tensors: Tensor) -> Tensor:
@@ -129,11 +165,12 @@ def after_hook(hook: Callable[..., Tensor | None] | None, layer: int, *tensors: 
 def _after_attention_hook(branch: Branch, call: Call, output: Tensor) -> Tensor:
     if not branch.on_attention:
         return output
-    grouped = call.query[:, -1].unflatten(0, (len(call.key), -1)).float()
-    scores = (grouped @ call.key.float().mT * (call.scale or call.query.shape[-1] ** -0.5)).flatten(0, 1)
+    [query], [key] = call.query, call.key
+    grouped = query[:, -1].unflatten(0, (len(key), -1)).float()
+    scores = (grouped @ key.float().mT * (call.scale or call.query.shape[-1] ** -0.5)).flatten(0, 1)
     if call.mask is not None:
         scores = scores.masked_fill(~call.mask[..., -1, :].flatten(), -torch.inf)
-    return after_hook(branch.on_attention, call.layer, scores.softmax(dim=-1), output)
+    return after_hook(branch.on_attention, call.layer, scores.softmax(dim=-1), output[0])[None]
 
 
 def _attention(
@@ -142,8 +179,8 @@ def _attention(
     if options.get("softcap") is not None or options.get("s_aux") is not None:
         raise InputError("This model's attention uses soft-capping or sinks, which madlib does not support.")
     scale, window = options.get("scaling"), options.get("sliding_window")
-    output = _attend.get()(Call(module.layer_idx, query[0], key[0], value[0], attention_mask, scale, window))
-    return output.transpose(0, 1)[None], None
+    output = _attend.get()(Call(module.layer_idx, query, key, value, attention_mask, scale, window))
+    return output.transpose(1, 2), None
 
 
 def _mask(*args: Any, **kwargs: Any) -> Tensor | None:

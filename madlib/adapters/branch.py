@@ -29,9 +29,9 @@ class Branch:
     on_layer: Callable[[int, Tensor], Tensor | None] | None = None
     on_mask: Callable[[int, Tensor], Tensor | None] | None = None
     on_attention: Callable[[int, Tensor, Tensor], Tensor | None] | None = None
+    only_last: bool = field(default=False, init=False)  # whether the hooks get only the last of the new tokens
     start: int = field(default=0, init=False)
     continuation: Continuation = field(default_factory=Continuation, init=False, repr=False)
-    _tokens: list[int] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def video(self) -> list[int]:
@@ -52,16 +52,8 @@ class Branch:
         """Every token of the prompt, then those of `answer`."""
         return [*self.prompt.tokens[: self.text_start], *self.question, *answer]
 
-    def take_over(self, other: "Branch") -> None:
-        """Start from what another branch of the same prompt has run."""
-        self.continuation, self._tokens = self.prompt.kv_cache.forked(other.continuation), other._tokens
-
-    def rewind_to(self, answer: Sequence[int]) -> list[int]:
-        """Rewind to where this answer parts from the last one, and return the tokens to run: at least one."""
-        tokens = [*self.question, *answer]
-        kept = min(self.continuation.length, len(tokens) - 1)
-        while self._tokens[:kept] != tokens[:kept]:
-            kept -= 1
-        self.continuation.length, self._tokens = kept, tokens
-        self.start = self.text_start + kept
-        return tokens[kept:]
+    def hooked_from(self, count: int) -> int:
+        """Of so many tokens after the prefill, how many no hook gets."""
+        if not (self.on_layer or self.on_mask or self.on_attention):
+            return count
+        return count - 1 if self.only_last else 0

@@ -191,7 +191,12 @@ class ChatAdapter(Adapter[ChatMedia]):
                 if not (present := inputs.keys() & names):
                     raise InputError(f"This model's {modality} input is not one that {state} can be applied to.")
                 inputs.update({name: distorter(state, [inputs[name]])(inputs[name]) for name in present})
-        return dict(inputs.to(self.device, dtype=self.network.dtype))
+        on_device = dict(inputs.to(self.device, dtype=self.network.dtype))
+        if streams.video == "masking":
+            for name in on_device.keys() & STREAM_INPUTS["image"]:
+                # SmolVLM takes a frame of nothing but zeros for padding, and drops it.
+                on_device[name][..., 0, 0] = torch.finfo(self.network.dtype).tiny
+        return on_device
 
     def _encoding_once(self, streams: Streams, encoded: Encoded) -> Forwards:
         encoders = {

@@ -6,18 +6,29 @@ The network is a stock transformers model. Only its decoder's attention function
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from madlib.adapters.attention import PrefillDone, after_hook, attend_packed, attend_prefill, attend_uncached, attending
+from madlib.adapters.attention import (
+    PackedAttention,
+    PrefillDone,
+    after_hook,
+    attend_prefill,
+    attend_uncached,
+    attending,
+)
 from madlib.adapters.branch import Branch
 from madlib.adapters.devices import input_device
 from madlib.adapters.kv_cache import KVCache
-from madlib.adapters.shortcuts import feed_forward_in_pieces, feed_forward_on, replaced, weights_first, without_queries
+from madlib.adapters.pack import Pack
+from madlib.adapters.shortcuts import feed_forward_in_pieces, feed_forward_on, fused_norms, replaced, without_queries
+
+PACKED_TOKENS = 384  # after so many, the other calls wait for the next forward, which bounds the masks' memory
+
+Wanted = tuple[Sequence[Branch], Sequence[int]]  # some branches, and their answer so far
 
 
 class PackedDecoder:
@@ -28,7 +39,7 @@ class PackedDecoder:
         self._device = input_device(network)
         self._last_layer = getattr(self._decoder, "layers", [torch.nn.Identity()])[-1]
         self._for_long_passes = feed_forward_in_pieces(self._decoder)
-        self._for_steps = weights_first(self._decoder, self._head)
+        self._for_steps = fused_norms(self._decoder)
 
     @torch.no_grad()
     def prefill(self, inputs: dict[str, Any], length: int) -> KVCache:
@@ -50,63 +61,78 @@ class PackedDecoder:
         return cache
 
     @torch.no_grad()
-    def forward(self, branches: Sequence[Branch], answer: Sequence[int] = ()) -> Tensor:
-        """Each branch's float32 logits for the token after `answer`: [branch, vocab]."""
-        tokens: list[int] = []
-        positions: list[float] = []
-        counts = []
-        for branch in branches:
-            new = branch.rewind_to(answer)
-            first = branch.prompt.kv_cache.next_position + branch.continuation.length
-            tokens += new
-            positions += [first + offset for offset in range(len(new))]
-            counts.append(len(new))
-        last_rows = [end - 1 for end in accumulate(counts)]
+    def forward(self, calls: Sequence[Wanted]) -> list[Tensor]:
+        """For each call, its branches' float32 logits for the token after its answer: [branch, vocab]."""
+        logits = []
+        pack = Pack()
+        for number, (branches, answer) in enumerate(calls, 1):
+            for branch in branches:
+                pack.add(branch, answer)
+            if len(pack) >= PACKED_TOKENS or number == len(calls):
+                logits.append(self._run(pack))
+                pack = Pack()
+        whole = torch.cat(logits) if len(logits) > 1 else logits[0]
+        return list(whole.split([len(branches) for branches, _ in calls]))
 
-        shortcuts = dict(self._for_steps)
-        if not any(branch.on_layer for branch in branches):  # a hook may read any row of the last layer
-            shortcuts |= feed_forward_on(last_rows, self._last_layer)
+    @torch.no_grad()
+    def uncached_forward(self, branch: Branch, answer: Sequence[int] = (), start: int = 0) -> Tensor:
+        """The logits for the token after `answer`, from a pass over the prompt from position `start` on: [vocab]."""
+        tokens = branch.all_tokens(answer)
+        inputs = branch.prompt.inputs(tokens)
+        # A network that embeds the media for itself needs all of the prompt.
+        branch.start = min(start, branch.text_start) if "inputs_embeds" in inputs else 0
+        if branch.start:
+            branch.prompt.kv_cache  # noqa: B018  # it cannot be prefilled from inside this forward
+            inputs["inputs_embeds"] = inputs["inputs_embeds"][:, branch.start :]
+            inputs |= {name: inputs[name][..., branch.start :] for name in ("position_ids", "attention_mask")}
+        count = len(tokens) - branch.start
+        with (
+            attending(self._decoder.config, partial(attend_uncached, branch), needs_mask=True),
+            replaced(self._for_long_passes),
+            self._reading_only([count - 1], [branch], [slice(0, count)]),
+        ):
+            return self._network(**inputs, use_cache=False).logits[0, 0].float()
+
+    def _run(self, pack: Pack) -> Tensor:
+        blocks, spans = pack.blocks, pack.spans()
+        tokens = [token for block in blocks for token in block.tokens]
+        positions = [block.cache.next_position + depth for block in blocks for depth in block.depths]
+        last_rows = sorted({span.stop - 1 for span in spans})
         input_ids = torch.tensor([tokens], device=self._device)
         with (
-            attending(self._decoder.config, partial(attend_packed, branches, counts, {}), needs_mask=False),
-            replaced(shortcuts),
-            self._layer_hooks(branches, counts),
-            self._head.register_forward_pre_hook(lambda head, args: args[0][:, last_rows]),
+            attending(self._decoder.config, PackedAttention(blocks), needs_mask=False),
+            replaced(self._for_steps),
+            self._reading_only(last_rows, pack.branches, spans),
         ):
-            output = self._network(
+            [logits] = self._network(
                 input_ids=input_ids,
                 position_ids=torch.tensor([positions], device=self._device),
                 attention_mask=torch.ones_like(input_ids),
                 use_cache=False,
-            )
-        for branch, count in zip(branches, counts, strict=True):
-            branch.continuation.length += count
-        return output.logits[0].float()
-
-    @torch.no_grad()
-    def uncached_forward(self, branch: Branch, answer: Sequence[int] = ()) -> Tensor:
-        """The logits for the token after `answer`, from a pass over the whole prompt: [vocab]."""
-        tokens = branch.all_tokens(answer)
-        inputs = branch.prompt.inputs(tokens)
-        branch.start = 0
-        with (
-            attending(self._decoder.config, partial(attend_uncached, branch), needs_mask=True),
-            replaced(self._for_long_passes),
-            self._layer_hooks([branch], [len(tokens)]),
-            self._head.register_forward_pre_hook(lambda head, args: args[0][:, -1:]),
-        ):
-            return self._network(**inputs, use_cache=False).logits[0, 0].float()
+            ).logits.float()
+        pack.commit()
+        places = [last_rows.index(span.stop - 1) for span in spans]
+        return logits if places == list(range(len(logits))) else logits[places]
 
     @contextmanager
-    def _layer_hooks(self, branches: Sequence[Branch], counts: list[int]) -> Iterator[None]:
-        def hook(layer: int, module: torch.nn.Module, args: Any, output: Any) -> Any:
-            states = output[0] if isinstance(output, tuple) else output
-            pieces = zip(branches, states[0].split(counts), strict=True)
-            states = torch.cat([after_hook(branch.on_layer, layer, piece) for branch, piece in pieces])[None]
-            return (states, *output[1:]) if isinstance(output, tuple) else states
+    def _reading_only(self, last_rows: list[int], branches: Sequence[Branch], spans: list[slice]) -> Iterator[None]:
+        """Give each `on_layer` hook its span of every layer's output, and the output head only the last rows."""
+        hooked = [(branch.on_layer, span) for branch, span in zip(branches, spans, strict=True) if branch.on_layer]
 
-        with ExitStack() as hooks:
-            if any(branch.on_layer for branch in branches):
+        def after_layer(layer: int, module: torch.nn.Module, args: Any, output: Any) -> None:
+            [states] = output[0] if isinstance(output, tuple) else output
+            for hook, span in hooked:
+                states[span] = after_hook(hook, layer, states[span].clone())  # it may keep what it is given
+
+        def before_head(head: torch.nn.Module, args: Any) -> Tensor | None:
+            return None if len(last_rows) == args[0].shape[1] else args[0][:, last_rows]
+
+        # A hook may read any of its rows of the last layer.
+        read = sorted({*last_rows, *(row for _, span in hooked for row in range(span.start, span.stop))})
+        with ExitStack() as stack:
+            stack.enter_context(replaced(feed_forward_on(read, self._last_layer)))
+            stack.enter_context(self._head.register_forward_pre_hook(before_head))
+            if hooked:
                 for layer, module in enumerate(self._decoder.layers):
-                    hooks.enter_context(module.register_forward_hook(partial(hook, layer)))
+                    stack.enter_context(module.register_forward_hook(partial(after_layer, layer)))
             yield

@@ -1,5 +1,6 @@
 """Cheaper ways to the same logits, put in place of stock modules' forwards for the length of one call."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -7,11 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from madlib.adapters.kernels import FEW_ROWS
+from torch.nn.functional import rms_norm
 
 # A feed-forward block's activations are five times as wide as the model, and the peak of a long prefill's memory.
 FEED_FORWARD_ROWS = {"cpu": 512, "accelerator": 4096}
+ONEDNN_PRODUCTS = 2**19  # with fewer, setting the call up costs more than it saves
+LLAMA_NORM = re.compile(r"(Llama|Qwen2|Qwen2_5Omni|Qwen3OmniMoeThinkerText)RMSNorm")
 
 Forwards = Mapping[nn.Module, Callable[..., Any]]
 
@@ -59,20 +61,30 @@ def feed_forward_on(rows: list[int], last_layer: nn.Module) -> Forwards:
     return {module: partial(forward, module.forward) for module in _feed_forwards(last_layer)}
 
 
-def weights_first(*parts: nn.Module) -> Forwards:
-    """For a few rows on a CPU, W x' streams the weights once, where BLAS repacks them for x W' at thrice the cost."""
+def fused_norms(decoder: nn.Module) -> Forwards:
+    """A step on a GPU is bound by launching kernels, and Llama's norm takes eight where torch's takes one."""
+
+    def forward(norm: Any, states: Tensor) -> Tensor:
+        return norm.weight * rms_norm(states, states.shape[-1:], None, norm.variance_epsilon)
+
+    norms = (m for m in decoder.modules() if LLAMA_NORM.fullmatch(type(m).__name__) and "forward" not in vars(m))
+    return {norm: partial(forward, norm) for norm in norms}
+
+
+def onednn_linears(network: nn.Module) -> Forwards:
+    """torch multiplies float32 with MKL, which takes twice as long as oneDNN on AMD's processors."""
 
     def forward(linear: nn.Linear, states: Tensor) -> Tensor:
-        rows = states.reshape(-1, linear.in_features)
-        if len(rows) not in FEW_ROWS or not rows.is_cpu or rows.dtype != torch.float32:
-            return nn.Linear.forward(linear, states)
-        product = (linear.weight @ rows.T).T.contiguous().view(*states.shape[:-1], -1)
-        return product if linear.bias is None else product.add_(linear.bias)
+        is_worth_it = states.numel() * linear.out_features >= ONEDNN_PRODUCTS
+        if is_worth_it and states.dtype == linear.weight.dtype == torch.float32 and not torch.is_grad_enabled():
+            return torch.ops.mkldnn._linear_pointwise(states, linear.weight, linear.bias, "none", [], "")
+        return nn.Linear.forward(linear, states)
 
-    plain = (m for part in parts for m in part.modules() if type(m) is nn.Linear and "forward" not in vars(m))
-    return {
-        linear: partial(forward, linear) for linear in plain if linear.weight.is_cpu and linear.weight.numel() > 2**16
-    }
+    if not torch.backends.mkl.is_available() or not torch.backends.mkldnn.is_available():
+        return {}
+    plain = (module for module in network.modules() if type(module) is nn.Linear and "forward" not in vars(module))
+    large = (linear for linear in plain if linear.weight.is_cpu and linear.weight.numel() > 2**16)
+    return {linear: partial(forward, linear) for linear in large if type(linear.weight) is nn.Parameter}
 
 
 def _feed_forwards(part: nn.Module) -> Iterator[nn.Module]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # The attributes of a method that are not options.
 DESCRIPTION = (
     *("name", "model_types", "needs_positions", "uses_weights"),
-    *("colour", "is_slow", "benchmark_alphas", "takes_arrays"),
+    *("title", "colour", "is_slow", "benchmark_alphas", "takes_arrays"),
 )
 BEHAVIOUR = FunctionType | classmethod | staticmethod | property
 SHOWN = Real | str | list | tuple  # the kinds of option in a repr
@@ -42,7 +42,7 @@ class Method(ABC):
     - `uses_weights`: False if the wording of the modality query cannot change its answers.
     - `benchmark_alphas`: of a built-in method, its `alpha` on the benchmarks where that is not the default.
     - `is_slow`: True if a built-in method has prefills or passes of its own, so that `reproduce` records it last.
-    - `colour`: of a built-in method in figures.
+    - `title`, `colour`: of a built-in method in tables and figures.
     """
 
     name: str
@@ -53,6 +53,7 @@ class Method(ABC):
     uses_weights = True
     is_slow = False
     benchmark_alphas: Mapping[str, float] = {}
+    title = ""
     colour = "black"
 
     def __init_subclass__(cls) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from madlib.adapters.prompt import BranchPrompt
 from madlib.common.errors import InputError
 from madlib.decoding.evidence import Evidence, evidence_columns, make_evidence
 from madlib.decoding.logits import Logits
+from madlib.decoding.together import forward
 from madlib.distortion import BRANCHES
 from madlib.extraction import QUERIES, Weights, assessment_prompt, modality_weights
 from madlib.options import History
 
 NOT_FINITE = "The model's logits are not finite. Load it as bfloat16 or float32, and check its weights."
 
-WordLogits = dict[tuple[str, ...], list[list[float]]]
+WordLogits = dict[tuple[str, str, str], list[float]]  # by branch, question and query
 
 
 class Request:
@@ -51,8 +52,8 @@ class Request:
         self.evidence_reads = 0  # a run must know whether an answer may depend on its question's row
         self._history, self._query = history, query
         self._row = row or {"prompt": question}
-        self._plain_branches: dict[tuple[BranchPrompt, ...], list[Branch]] = {}
-        self._first_logits: dict[tuple[BranchPrompt, ...], Tensor] = {}
+        self._plain_branches: dict[BranchPrompt, Branch] = {}
+        self._first_logits: dict[BranchPrompt, Tensor] = {}
         self._word_logits: WordLogits = {}
         self._text_only = {} if text_only is None else text_only  # the same for every clip, so a run shares it
         self._columns: dict[tuple[str, ...], dict[str, Any]] = {}
@@ -98,17 +99,14 @@ class Request:
         wanted = {self.clip.prompt(branch, distortion) for branch in branches}
         # Without audio, av and v are one prompt, so either gives both.
         prompts = {name: prompt for name in BRANCHES if (prompt := self.clip.prompt(name, distortion)) in wanted}
-        distinct = tuple(dict.fromkeys(prompts.values()))
-        if distinct not in self._plain_branches:
-            self._plain_branches[distinct] = [self._branch(prompt, self.question) for prompt in distinct]
-
-        if tokens:
-            logits = self.forward(self._plain_branches[distinct], tokens)
-        else:
-            if distinct not in self._first_logits:
-                self._first_logits[distinct] = self.forward(self._plain_branches[distinct])
-            logits = self._first_logits[distinct].clone()  # the caller may edit them
-        return {name: logits[distinct.index(prompt)] for name, prompt in prompts.items()}
+        known = {} if tokens else self._first_logits
+        if lacking := [prompt for prompt in dict.fromkeys(prompts.values()) if prompt not in known]:
+            for prompt in set(lacking) - self._plain_branches.keys():
+                self._plain_branches[prompt] = self._branch(prompt, self.question)
+            logits = self.forward([self._plain_branches[prompt] for prompt in lacking], tokens)
+            known.update(zip(lacking, logits, strict=True))
+        # The first token's are kept, and the caller may edit them.
+        return {name: known[prompt] if tokens else known[prompt].clone() for name, prompt in prompts.items()}
 
     def branch(
         self, name: str, distortion: str = "removal", question: str | None = None, **hooks: Callable[..., Any]
@@ -117,16 +115,12 @@ class Request:
         return self._branch(self.clip.prompt(name, distortion), question or self.question, **hooks)
 
     def last_position(self, name: str, distortion: str = "removal", **hooks: Callable[..., Any]) -> Branch:
-        """As `branch`, for hooks that read or change only the last position.
+        """As `branch`, with hooks that get only the last position.
 
         If `branch_logits` or the evidence has run the question, as in a recording, only that position runs again.
         """
         branch = self.branch(name, distortion, None, **hooks)
-        plain = (
-            each for branches in self._plain_branches.values() for each in branches if each.prompt is branch.prompt
-        )
-        if earlier := next(plain, None):
-            branch.take_over(earlier)
+        branch.only_last = True
         return branch
 
     def forward(self, branches: Sequence[Branch], tokens: Sequence[int] = ()) -> Tensor:
@@ -137,11 +131,14 @@ class Request:
         are_branches = isinstance(branches, Sequence) and all(isinstance(each, Branch) for each in branches)
         if not are_branches or not branches or len(set(branches)) < len(branches):
             raise InputError("forward takes a list of what request.branch returns, with each in it once.")
-        return self.adapter.decoder.forward(branches, tokens)
+        return forward(self.adapter.decoder, branches, tokens)
 
-    def uncached_forward(self, branch: Branch, tokens: Sequence[int] = ()) -> Tensor:
-        """The next token's logits, [vocab], with no KV cache, so that hooks reach the media's positions too."""
-        return self.adapter.decoder.uncached_forward(branch, tokens)
+    def uncached_forward(self, branch: Branch, tokens: Sequence[int] = (), start: int = 0) -> Tensor:
+        """The next token's logits, [vocab], from a whole pass, so that hooks reach the media's positions too.
+
+        If the hooks change nothing before the position `start`, those rows may be taken from the KV cache.
+        """
+        return self.adapter.decoder.uncached_forward(branch, tokens, start)
 
     def output_head(self, states: Tensor, norm: bool = False) -> Tensor:
         """Any layer's states, [..., width], as logits. `norm` adds the final norm, and any soft-capping."""
@@ -150,13 +147,19 @@ class Request:
     def modality_logits(self, branch: str, queries: Sequence[str]) -> list[list[float]]:
         """The logits that Eq. 6 takes, for each wording of the query."""
         known = self._text_only if branch == "t" else self._word_logits
-        if (key := (branch, self.question, *queries)) not in known:
-            asked = [self.branch(branch, question=assessment_prompt(self.question, query)) for query in queries]
+        if lacking := [query for query in queries if (branch, self.question, query) not in known]:
+            asked = [self.branch(branch, question=assessment_prompt(self.question, query)) for query in lacking]
             word_logits = self.forward(asked)[:, self.adapter.modality_tokens].tolist()
             if not all(math.isfinite(logit) for logits in word_logits for logit in logits):
                 raise InputError(NOT_FINITE)
-            known[key] = word_logits
-        return known[key]
+            known.update(zip([(branch, self.question, query) for query in lacking], word_logits, strict=True))
+        return [known[branch, self.question, query] for query in queries]
+
+    def for_another_answer(self) -> "Request":
+        """A request that shares all that this one computes, and can be answered at the same time."""
+        twin = copy(self)
+        twin._plain_branches = {}
+        return twin
 
     def first_logits(self, distortion: str, branches: Sequence[str] = BRANCHES) -> np.ndarray:
         """The first token's logits as an array, [branch, vocab]."""
@@ -174,7 +177,7 @@ class Request:
             self._columns[key] = columns | {"top_texts": texts, "streams": self.given.streams}
         return self._columns[key]
 
-    @cached_property
+    @property
     def choice_tokens(self) -> list[list[int]]:
         """The one-token spellings of each of the `choices`."""
         return [self.adapter.choice_tokens(choice) for choice in self.choices]

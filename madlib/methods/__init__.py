@@ -18,23 +18,23 @@ from madlib.methods.vcd import VCD, VCDExtended
 MethodLike: TypeAlias = str | Rule | Method
 
 
-def _from_fusion(name: str, colour: str, **options: Any) -> Method:
-    return LinearMethod.of(RULES[name], name=name, colour=colour, takes_arrays=True, **options)
+def _from_fusion(name: str, title: str, colour: str, **options: Any) -> Method:
+    return LinearMethod.of(RULES[name], name=name, title=title, colour=colour, takes_arrays=True, **options)
 
 
 # The colours are from Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
 METHODS: dict[str, Method] = {
     method.name: method
     for method in [
-        _from_fusion("base", "#555555", gamma=None, uses_weights=False),
-        _from_fusion("mad", "#D55E00"),
-        _from_fusion("uniform", "#332288", uses_weights=False),
-        _from_fusion("argmax", "#44AA99"),
-        _from_fusion("no-audio-weight", "#E69F00"),
-        _from_fusion("no-video-weight", "#117733"),
-        _from_fusion("no-joint-weight", "#882255"),
+        _from_fusion("base", "Base", "#555555", gamma=None, uses_weights=False),
+        _from_fusion("mad", "MAD", "#D55E00"),
+        _from_fusion("uniform", "Uniform", "#332288", uses_weights=False),
+        _from_fusion("argmax", "Argmax", "#44AA99"),
+        _from_fusion("no-audio-weight", "No audio weight", "#E69F00"),
+        _from_fusion("no-video-weight", "No video weight", "#117733"),
+        _from_fusion("no-joint-weight", "No joint weight", "#882255"),
         VCDExtended(),
-        _from_fusion("single-stream", "#CC79A7", gamma=None),
+        _from_fusion("single-stream", "Single stream", "#CC79A7", gamma=None),
         VCD(),
         AVCD(),
         CAD(),

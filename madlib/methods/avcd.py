@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 class AVCD(Method):
-    """A confident token costs one cached step. Any other also costs three whole passes, since masks reach the media."""
+    """A confident token costs one cached step. Any other also costs three passes, since masks reach the media."""
 
     name = "avcd"
+    title = "AVCD"
     colour = "#009E73"
     alpha = 0.5
     plausibility = 0.2
@@ -32,14 +33,25 @@ class AVCD(Method):
 
         last_layer = request.layer_count - 1  # which is left aside throughout
         attention: dict[int, Tensor] = {}
-        branch = request.branch("av", on_attention=lambda layer, weights, output: attention.update({layer: weights}))
+        branch = request.last_position(
+            "av", on_attention=lambda layer, weights, output: attention.update({layer: weights})
+        )
 
         def silence(span: "Tensor", threshold: "Tensor", layer: int, weights: "Tensor", output: "Tensor") -> "Tensor":
             """In each head, a position of the span that the last token attends to now attends to nothing."""
             if layer == last_layer:
                 return output
             silenced = (weights > threshold.to(weights.device)) & span.to(weights.device)
-            return output.masked_fill(silenced[:, :, None], 0)
+            return output.masked_fill(silenced[:, -output.shape[1] :, None], 0)
+
+        def without(span: "Tensor", threshold: "Tensor") -> "Tensor":
+            """Nothing before the span changes, so the pass begins there."""
+            if not span.any():
+                return plain
+            masked = request.branch("av", on_attention=partial(silence, span, threshold))
+            if (start := int(span.nonzero()[0])) >= masked.text_start:
+                return request.forward([masked], tokens)[0]
+            return request.uncached_forward(masked, tokens, start)
 
         while True:
             [plain] = request.forward([branch], tokens)
@@ -48,8 +60,7 @@ class AVCD(Method):
                 mean = torch.stack([attention[layer].to(plain.device) for layer in range(last_layer)]).mean(dim=0)
                 p, q = _weaker_modalities(mean, branch)
                 threshold = mean.quantile(0.5, dim=-1).mean()
-                silenced = [request.branch("av", on_attention=partial(silence, s, threshold)) for s in (p, q, p | q)]
-                without_p, without_q, without_both = (request.uncached_forward(each, tokens) for each in silenced)
+                without_p, without_q, without_both = (without(span, threshold) for span in (p, q, p | q))
                 fused = (2 + 2 * self.alpha) * plain + without_p + without_q - 2 * self.alpha * without_both
             yield Logits(fused, {"av": plain})
 

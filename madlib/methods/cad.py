@@ -21,6 +21,7 @@ class CAD(LinearMethod):
     """
 
     name = "cad"
+    title = "CAD"
     colour = "#AA4499"
     lambda_ = 10.0
     threshold = 0.05

@@ -24,6 +24,7 @@ class CaRe(GatedMethod):
     """Corrects the last prompt position in the last three layers. Later tokens read the cache that this leaves."""
 
     name = "care"
+    title = "CaRe"
     colour = "#6699CC"
 
     def reference(self, text_weights: Weights) -> str:
@@ -72,6 +73,7 @@ class CFSelect(LinearMethod):
     """CaRe's ablation: where its gate opens, the reference branch answers alone."""
 
     name = "cf-select"
+    title = "CF-Select"
     colour = "#88CCEE"
     gamma = None
 

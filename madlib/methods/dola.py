@@ -24,6 +24,7 @@ class DoLa(Method):
     """`depths` are the candidates: after how many layers each is read. None is every second one of the later half."""
 
     name = "dola"
+    title = "DoLa"
     colour = "#225555"
     depths: Sequence[int] | None = None
     uses_weights = False
@@ -71,6 +72,7 @@ class MADDoLa(DoLa):
     """Ours: DoLa on MAD's fusion of the four branches. MAD's paper names this combination and does not try it."""
 
     name = "mad-dola"
+    title = "MAD + DoLa"
     colour = "#DDAA33"
     gamma: float = GAMMA
     distortion: str | None = None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # By model type and number of layers. Qwen2.5-Omni-7B's is 25 of 28, and any other model gets that share.
 PUBLISHED_DEPTHS = {("videollama2_qwen2", 28): 21, ("qwen3_omni_moe", 48): 32}
+ROUNDING = 1e-5
 QUESTION = slice(None, -1)  # of the first forward's rows, which start after the media
 
 
@@ -26,6 +27,7 @@ class SECRET(Method):
     """
 
     name = "secret"
+    title = "SECRET"
     colour = "#661100"
     depth: int | None = None
     needs_positions = True
@@ -45,8 +47,9 @@ class SECRET(Method):
                 return None
             steered = states.float().clone()
             d = kept["towards"] - kept["away"]
-            scale = steered[QUESTION].norm(dim=-1, keepdim=True) / d.norm(dim=-1, keepdim=True)
-            steered[QUESTION] += d * scale.nan_to_num(posinf=0)  # a row with d = 0 keeps its state
+            size, own_size = d.norm(dim=-1, keepdim=True), steered[QUESTION].norm(dim=-1, keepdim=True)
+            # A row that the masks do not reach keeps its state. Its d is only rounding, which this would magnify.
+            steered[QUESTION] += d * (own_size / size).where(size > ROUNDING * own_size, 0)
             return steered
 
         plain = request.branch("av", on_layer=steer)

@@ -9,6 +9,7 @@ class VCD(LinearMethod):
     """Both streams against the branch whose video is noise."""
 
     name = "vcd"
+    title = "VCD"
     colour = "#56B4E9"
     gamma = None
     alpha = 1.0
@@ -25,6 +26,7 @@ class VCDExtended(LinearMethod):
     """Both streams against every other branch."""
 
     name = "vcd-extended"
+    title = "VCD-Extended"
     colour = "#0072B2"
     gamma = None
     alpha = VCD_EXTENDED_ALPHA

@@ -1,8 +1,8 @@
-"""The model's part of recording: each clip is prefilled once, and then every question is asked of it."""
+"""The model's part of recording: each clip is prefilled once, and its questions share their forwards."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import replace
@@ -20,6 +20,7 @@ from madlib.common.errors import InputError, OutOfMemory
 from madlib.decoding.evidence import choice_logits
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request, WordLogits
+from madlib.decoding.together import QUESTIONS_AT_ONCE, can_share, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import assessment_prompt
 from madlib.media import Clip, ClipSource
@@ -102,8 +103,6 @@ class Passes:
         return clip, self._adapter.read(clip, budget, self._options.frames)
 
     def _record_clip(self, tasks: list[Task], read: Future[tuple[Clip, Any]]) -> dict[str, list[Row]]:
-        held: dict[str, Request] = {}  # the question in hand, whose methods share what has been computed
-
         @cache
         def prepared() -> PreparedClip:
             try:
@@ -111,37 +110,62 @@ class Passes:
             except InputError as error:
                 raise BadInput(error) from None
 
-        def attempt(question: Row, record: Row, fill: Callable[[Row, Request, Row], None]) -> Row:
-            def work() -> None:
-                if not held:
-                    held["request"] = self._request(prepared(), question)
-                fill(record, held["request"], question)
-
+        def attempt(question: Row, work: Callable[[], list[Row]]) -> list[Row] | Row:
+            """The records, or else what to store of the failure."""
             try:
-                self._model.compute(work)
+                return self._model.compute(work)
             except Exception as error:
                 if isinstance(error, OutOfMemory):
-                    held.clear()
                     prepared.cache_clear()
                     free_unused_memory()
-                record |= failure(self._model, question, error)
-            return _ids(question) | record
+                return failure(self._model, question, error)
 
-        logits, answers = [], []
-        for task in tasks:
-            held.clear()
-            if task.needs_logits:
-                logits.append(attempt(task.question, {}, self._add_logits))
-                if logits[-1].get("error"):
-                    continue
-            for method in task.methods:
-                key = method.answer_key(task.question["key"])._asdict()
-                answer = attempt(task.question, key, partial(self._add_answer, method, task.needs_logits))
-                if "tokens" in answer or "error" in answer:
-                    answers.append(answer)
-        held.clear()
+        def alone(task: Task) -> Iterator[Row]:
+            """Each part of the task by itself, so that a failure is stored for the part that causes it."""
+            parts = [replace(task, methods=[])] if task.needs_logits else []
+            parts += [replace(task, needs_logits=False, methods=[method]) for method in task.methods]
+            for part in parts:
+                made = attempt(task.question, partial(lambda part: self._records(prepared(), [part]), part))
+                if isinstance(made, list):
+                    yield from made
+                elif part.needs_logits:
+                    yield _ids(task.question) | made
+                    return
+                else:
+                    yield _ids(task.question) | part.methods[0].answer_key(task.question["key"])._asdict() | made
+
+        records = []
+        for first in range(0, len(tasks), QUESTIONS_AT_ONCE):
+            group = tasks[first : first + QUESTIONS_AT_ONCE]
+            made = attempt(group[0].question, partial(lambda group: self._records(prepared(), group), group))
+            records += made if isinstance(made, list) else [record for task in group for record in alone(task)]
         prepared.cache_clear()
-        return {"logits": logits, "answers": answers}
+        return {
+            "logits": [record for record in records if "method" not in record],
+            "answers": [record for record in records if "method" in record],
+        }
+
+    def _records(self, clip: PreparedClip, tasks: list[Task]) -> list[Row]:
+        """The logits and the answers of some questions about one clip, from forwards that they share."""
+        decoder, queries = self._adapter.decoder, self._settings["queries"]
+        requests = [self._request(clip, task.question) for task in tasks]
+        new = [(task, request) for task, request in zip(tasks, requests, strict=True) if task.needs_logits]
+        works: list[Callable[[], Any]] = []
+        for _, request in new:
+            # Not packed: other clips reuse it, and their records would then depend on which clip came first.
+            request.modality_logits("t", queries)
+            works += [partial(request.modality_logits, "av", queries), partial(request.first_logits, self._distortion)]
+        together(decoder, works)
+        logits = [_ids(task.question) | self._logits(request) for task, request in new]
+
+        shared: list[Callable[[], Row | None]] = []
+        single: list[Callable[[], Row | None]] = []
+        for task, request in zip(tasks, requests, strict=True):
+            for method in task.methods:
+                is_shared = can_share(method.method) and not self._options.sampling.processors
+                (shared if is_shared else single).append(partial(self._answer, method, task, request))
+        answers = together(decoder, shared) + [work() for work in single]
+        return logits + [answer for answer in answers if answer]
 
     def _request(self, clip: PreparedClip, question: Row) -> Request:
         history = self._options.prompt.history
@@ -152,38 +176,36 @@ class Passes:
         request.missing_modality = self._settings["missing_modality"]  # a run that 0.2 began keeps all three weights
         return request
 
-    def _add_logits(self, record: Row, request: Request, question: Row) -> None:
-        modality_logits = self._assessed(request, "av")
+    def _logits(self, request: Request) -> Row:
+        queries = self._settings["queries"]
         logits = request.first_logits(self._distortion)
         tokens = candidate_tokens(logits).tolist()
-        record |= request.stored_evidence(self._distortion)
-        record |= dict(zip(BRANCHES, logits[:, tokens], strict=True))
-        record |= {
+        return {
+            **request.stored_evidence(self._distortion),
+            **dict(zip(BRANCHES, logits[:, tokens], strict=True)),
             "tokens": tokens,
             "texts": self._adapter.token_texts(tokens),
-            "modality_logits": modality_logits,
-            "text_modality_logits": self._assessed(request, "t"),
+            "modality_logits": request.modality_logits("av", queries),
+            "text_modality_logits": request.modality_logits("t", queries),
             "given": str(request.given),
         }
 
-    def _assessed(self, request: Request, branch: str) -> list[list[float]]:
-        """The modality logits for each query. The first has a forward to itself, so that it rounds as in `ask`."""
-        first, *others = self._settings["queries"]
-        return request.modality_logits(branch, [first]) + (request.modality_logits(branch, others) if others else [])
-
-    def _add_answer(self, method: RunMethod, is_new: bool, record: Row, request: Request, question: Row) -> None:
+    def _answer(self, method: RunMethod, task: Task, request: Request) -> Row | None:
+        question, request = task.question, request.for_another_answer()
         # The plan has judged the gate of a question that was recorded before.
-        if is_new and method.gated and method.is_shut(question["max_tokens"], request.evidence(self._distortion)):
-            return
-        if method.rule:
-            record["version"] = method.answer_key(question["key"], method.rule.coefficients_for(request)).version
+        is_unjudged = task.needs_logits and method.gated
+        if is_unjudged and method.is_shut(question["max_tokens"], request.evidence(self._distortion)):
+            return None
+        key = method.answer_key(question["key"], method.rule.coefficients_for(request) if method.rule else ())
         sampling = self._options.sampling
         sampling = replace(sampling, seed=int(digest(int(sampling.seed or 0), question["key"])[:15], 16))
         evidence_reads = request.evidence_reads
         answer = generate(request, method.method, question["max_tokens"], sampling, keep_logits=bool(request.choices))
         if method.version and request.evidence_reads > evidence_reads:
-            record["version"] = method.row_answer_key(question).version
-        record |= {
+            key = method.row_answer_key(question)
+        return {
+            **_ids(question),
+            **key._asdict(),
             "tokens": answer.tokens,
             "text": answer.text,
             "choice_logits": choice_logits(answer.steps[0].uncut_logits, request.choice_tokens),

@@ -5,7 +5,7 @@ import torch
 from chat_models import ChatOracle, Qwen3Oracle
 from clips import random_audio, random_frames, write_clip, write_wav
 from huggingface_hub import hf_hub_download
-from oracle import assert_agrees, resized
+from oracle import PACKED_ROUNDING, assert_agrees, resized
 from PIL import Image
 
 import madlib
@@ -81,7 +81,8 @@ def test_a_run_leaves_out_the_modality_that_its_model_lacks_unless_an_older_rele
     run = madlib.record("table", table, model, tmp_path / "run")
     for row, question in run.questions.iterrows():
         live = model.ask(clip_path, question["prompt"], max_new_tokens=question["max_tokens"])
-        assert (run.predict()["text"][row], *run.weights().loc[row, ["av", "v", "a"]]) == (live.text, *live.weights)
+        stored = pytest.approx(run.weights().loc[row, ["av", "v", "a"]].tolist(), abs=PACKED_ROUNDING)
+        assert (live.text, list(live.weights)) == (run.predict()["text"][row], stored)
     assert run.weights()["a"].tolist() == [0, 0]
 
     described = tmp_path / "run" / "run.json"

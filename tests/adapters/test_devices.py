@@ -200,7 +200,7 @@ def test_a_fault_of_the_device_stops_the_run_which_resumes(demo, data, cmm_run, 
     calls = itertools.count()
 
     def fail(*_):
-        if (call := next(calls)) == 6 or (lasting and call > 6):
+        if (call := next(calls)) == 4 or (lasting and call > 4):
             raise fault
 
     with (
@@ -212,11 +212,24 @@ def test_a_fault_of_the_device_stops_the_run_which_resumes(demo, data, cmm_run, 
     assert madlib.record("cmm", data / "cmm", demo, tmp_path).predict().equals(cmm_run.predict())
 
 
+def fail_on(model, word, error):
+    """Every forward fails that holds a question with this word."""
+    stock, decode = model.adapter.decoder.forward, model.adapter.tokenizer.decode
+
+    def forward(wanted):
+        if any(word in decode(branch.question) for branches, _ in wanted for branch in branches):
+            raise error
+        return stock(wanted)
+
+    model.adapter.decoder.forward = forward
+
+
 @pytest.mark.parametrize("family", ["qwen", "videollama2", "sighted_and_hearing", "qwen3_omni"])
-def test_an_error_that_leaves_the_model_audio_fails_only_its_question(checkpoint, folders, data, tmp_path, family):
-    model, calls = madlib.load((folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family]), itertools.count()
-    model.adapter.network.lm_head.register_forward_hook(lambda *_: [][0] if next(calls) == 2 else None)
-    assert len(madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1).failures) == 1
+def test_an_error_that_leaves_the_model_working_fails_only_its_question(checkpoint, folders, data, tmp_path, family):
+    model = madlib.load((folders | {"qwen": checkpoint, "videollama2": VIDEOLLAMA2})[family])
+    fail_on(model, "colo", IndexError())
+    run = madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1)
+    assert run.failures["id"].str[-5:].tolist() == ["task2"]
 
 
 def test_a_data_disk_that_goes_away_stops_the_run(demo, data, tmp_path):
@@ -241,15 +254,17 @@ def test_so_does_one_that_goes_away_in_the_middle_of_a_read(demo, data, tmp_path
 
 @pytest.fixture
 def exhausted(model, monkeypatch):
-    """Weak references to the clips' KV caches. The second forward after them runs out of memory."""
-    caches, calls, stock = [], itertools.count(), model.adapter.decoder.forward
+    """Weak references to the clips' KV caches. The first forward of all four branches runs out of memory."""
+    caches, stock = [], model.adapter.decoder.forward
 
-    def forward(branches, tokens):
-        if (call := next(calls)) == 1:
-            caches.extend(weakref.ref(branch.prompt.kv_cache) for branch in branches[:3])
+    def forward(wanted):
+        prompts = {branch.prompt for branches, _ in wanted for branch in branches}
+        assert not any(cache() for cache in caches)
+        if len(prompts) == 4 and not caches:
+            _, *with_media = sorted(prompts, key=lambda prompt: len(prompt.tokens))
+            caches.extend(weakref.ref(prompt.kv_cache) for prompt in with_media)
             raise torch.OutOfMemoryError
-        assert call == 0 or not any(cache() for cache in caches)
-        return stock(branches, tokens)
+        return stock(wanted)
 
     monkeypatch.setattr(model.adapter.decoder, "forward", forward)
     gc.disable()
@@ -263,10 +278,17 @@ def test_running_out_of_memory_frees_the_caches_while_the_error_is_held(model, c
     assert ([cache() for cache in exhausted], held.value.__context__) == ([None] * 3, None)
 
 
-def test_running_out_of_memory_fails_one_question_which_is_retried(model, data, tmp_path, exhausted):
-    run = madlib.record("worldsense", data / "worldsense", model, tmp_path)
-    assert (len(exhausted), "out of memory" in run.failures["error"].item()) == (3, True)
+def test_running_out_of_memory_fails_only_a_question_that_does_so_alone_and_it_is_retried(model, data, tmp_path):
+    fail_on(model, "colo", torch.OutOfMemoryError())
+    run = madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1)
+    assert "out of memory" in run.failures["error"].item()
+    del model.adapter.decoder.forward
+    assert madlib.record("worldsense", data / "worldsense", model, tmp_path, limit=1).failures.empty
+
+
+def test_a_recording_frees_the_caches_before_it_tries_the_questions_alone(model, data, tmp_path, exhausted):
     assert madlib.record("worldsense", data / "worldsense", model, tmp_path).failures.empty
+    assert len(exhausted) == 3
 
 
 def test_the_selftest_reports_each_check_and_fails_if_one_does(capsys, monkeypatch):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from clips import random_audio, random_frames, write_clip
-from oracle import assert_agrees, recipe_video, resized
+from oracle import PACKED_ROUNDING, assert_agrees, recipe_video, resized
 from transformers import NoRepeatNGramLogitsProcessor
 
 import madlib
@@ -154,7 +154,8 @@ def test_a_run_stores_the_prompt_and_frames_and_replays_what_ask_says(model, cli
     for row, said in zip(run.questions.itertuples(), run.predict()["text"], strict=True):
         options = {"prompt": Prompt("Be brief.", HISTORY), "frames": frames, "max_new_tokens": row.max_tokens}
         live = model.ask(clip_path, row.prompt, **options)
-        assert (said, list(live.weights)) == (live.text, run.weights().loc[row.Index, ["av", "v", "a"]].tolist())
+        stored = pytest.approx(run.weights().loc[row.Index, ["av", "v", "a"]].tolist(), abs=PACKED_ROUNDING)
+        assert (live.text, list(live.weights)) == (said, stored)
     assert run.predict(pd.Series({"2": "a cat"}))["correct"].tolist() == [False, True, False]
     madlib.record("table", table, model, tmp_path, prompt=prompt, frames=frames)
     with pytest.raises(madlib.InputError, match="recorded with frames"):

@@ -45,9 +45,9 @@ def test_tokens_that_are_no_ids_are_refused(model, clip_path, tokens):
 
 def test_ask_many_gives_each_questions_answer(model, clip_path):
     questions, options = [QUESTION, "What?"], {"method": "argmax", "max_new_tokens": 4}
-    assert model.ask_many(clip_path, questions, **options) == [
-        model.ask(clip_path, each, **options) for each in questions
-    ]
+    alone = [model.ask(clip_path, question, **options) for question in questions]
+    for ours, theirs in zip(model.ask_many(clip_path, questions, **options), alone, strict=True):
+        assert (ours.tokens, ours.method, ours.finished) == (theirs.tokens, theirs.method, theirs.finished)
 
 
 def test_choices_that_begin_with_one_token_are_refused(demo, clip_path):

@@ -224,11 +224,15 @@ def test_each_failure_has_its_reason_stays_in_the_score_and_is_retried(demo, dat
 
 
 def test_logits_that_are_not_finite_fail_only_their_question(model, data, tmp_path):
-    calls = itertools.count()
-    spoil = model.adapter.network.lm_head.register_forward_hook
-    with spoil(lambda head, inputs, logits: logits * (float("nan") if next(calls) == 3 else 1)):
-        run = madlib.record("worldsense", data / "worldsense", model, tmp_path)
-    assert run.failures["id"].tolist() == ["demo0000-task1"]
+    clip = data / "worldsense" / "videos" / "demo0000.mp4"
+    table = pd.DataFrame({"video": clip, "question": ["Is it?", "Is it ~?", "Is it so?"], "answer": "no"})
+    methods = ["mad", "secret"]
+    clean = madlib.record("table", table, model, tmp_path / "clean", methods=methods)
+    model.adapter.network.get_input_embeddings().weight.data[model.adapter.tokenizer.encode("~")] = float("nan")
+    run = madlib.record("table", table, model, tmp_path / "spoilt", methods=methods)
+    assert run.failures["id"].tolist() == ["2"]
+    for method in methods:  # its neighbours shared a forward and a KV cache with it
+        assert run.predict(method)["text"].drop(1).equals(clean.predict(method)["text"].drop(1))
     assert "not finite" in run.failures["error"].item()
 
 

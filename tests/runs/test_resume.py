@@ -21,8 +21,8 @@ def asked(demo, monkeypatch):
     """The prompts whose logits the demo model has been made to compute."""
     from madlib.runs.passes import Passes
 
-    prompts, stock = [], Passes._add_logits
-    monkeypatch.setattr(Passes, "_add_logits", lambda *args: prompts.append(args[-1]["prompt"]) or stock(*args))
+    prompts, stock = [], Passes._logits
+    monkeypatch.setattr(Passes, "_logits", lambda *args: prompts.append(args[-1].question) or stock(*args))
     return prompts
 
 

@@ -1,6 +1,7 @@
 """The benchmark runs, and compares like with like. No test asserts a time."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from madlib.tools.speed.flops import flops_section
 from madlib.tools.speed.measure import peak_tensor_megabytes
 from madlib.tools.speed.setup import BenchSetup
 from madlib.tools.synthetic import videollama2 as synthetic
+from madlib.tools.synthetic.qwen_omni import SIZES
 
 
 def test_bench_compares_the_same_answers(capsys, monkeypatch):
@@ -39,6 +41,15 @@ def test_the_methods_section_times_what_the_notebook_draws(tmp_path, monkeypatch
     (tmp_path / "bench.json").write_text(capsys.readouterr().out)
     costs = cost.method_costs(cost.read_bench(tmp_path / "bench.json")[0])
     assert (costs.index.tolist(), costs["base"]) == (list(METHODS), 1)
+
+
+def test_sharing_gives_the_same_answers_and_a_step_has_few_more_operators_than_a_stock_one(monkeypatch, capsys):
+    monkeypatch.setattr(BenchSetup.clip, "__defaults__", (1, 64, 64, 0))
+    monkeypatch.setitem(SIZES, "tiny", replace(SIZES["tiny"], text=(64, 128, 8, 4)))
+    assert main(["bench", "sharing", "--size", "tiny", "--repeats", "1", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    operators = result["measurements"][-1]
+    assert (result["same_answers"], operators["value"] < 1.2 * operators["baselines"]["stock greedy"]) == (True, True)
 
 
 def test_the_videollama2_baselines_answer_as_madlib_does(tmp_path, clip_path):

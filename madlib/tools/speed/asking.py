@@ -82,7 +82,13 @@ def _questions(
     for answer in _sides(model, bench.clip(1, 64, 64)).values():  # the first call pays for imports and memory
         answer(QUESTIONS[0])
     elapsed, tokens = defaultdict(list), defaultdict(list)
+    at_once = []
     for _ in range(repeats):
+        if count > 1:
+            model.forget()
+            start = perf_counter()
+            tokens["at once"] += [each.tokens[0] for each in model.ask_many(path, QUESTIONS[:count], max_new_tokens=1)]
+            at_once.append(perf_counter() - start)
         for name, answer in _sides(model, path).items():
             model.forget()
             start = perf_counter()
@@ -100,6 +106,10 @@ def _questions(
         if media:
             stock = {FIVE_PASSES: medians[FIVE_PASSES] - asked * media[FIVE_PASSES]}
             yield Measurement(section, f"{case}, model time", "s", ours - media[MAD], stock)
+    if at_once:
+        bench.same_answers &= tokens["at once"] == tokens[MAD]
+        stock = {name: medians[name] for name in (FIVE_PASSES, GREEDY)}
+        yield Measurement(section, f"{case}, by ask_many", "s", median(at_once), stock)
 
 
 def _media_seconds(model: Model, path: Path, repeats: int) -> dict[str, float]:

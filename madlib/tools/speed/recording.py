@@ -10,27 +10,30 @@ from statistics import median
 
 import numpy as np
 
-from madlib.decoding.evidence import evidence_columns
-from madlib.demo import Scene
+from madlib.decoding.evidence import Evidence, evidence_columns
+from madlib.demo import THINGS, Scene
 from madlib.distortion import BRANCHES
-from madlib.extraction import Weights
+from madlib.extraction import QUERIES, Weights
 from madlib.fusion import GAMMA, PAPER_GAMMAS, RULES
 from madlib.methods import METHODS
+from madlib.options import YES_NO_INSTRUCTION
 from madlib.runs.hull import candidate_tokens
-from madlib.runs.record import Recording
+from madlib.runs.record import Recording, record
 from madlib.runs.run import Run
 from madlib.runs.settings import RecordOptions
 from madlib.runs.store import Store
-from madlib.tools.speed.asking import QUESTIONS
+from madlib.tools.speed.asking import GREEDY, QUESTIONS
 from madlib.tools.speed.baseline import Baseline
 from madlib.tools.speed.measure import run_python, seconds
 from madlib.tools.speed.results import Measurement
 from madlib.tools.speed.setup import BenchSetup
 
 ABLATIONS = ("no-audio-weight", "no-video-weight", "no-joint-weight")
-STUDY = [(name, GAMMA) for name in ("base", "vcd-extended", "uniform", "argmax", *ABLATIONS)]
+RULES_OF_THE_TABLES = ["mad", "base", "vcd-extended", "uniform", "argmax", *ABLATIONS]
+STUDY = [(name, GAMMA) for name in RULES_OF_THE_TABLES[1:]]
 STUDY += [("mad", gamma) for gamma in PAPER_GAMMAS]
 STUDY_CLIPS, QUESTIONS_A_CLIP = 10, 2.7  # AVHBench's ratio
+EVALUATED_CLIPS = 4
 AVHBENCH_QUESTIONS, REAL_VOCABULARY = 3426, 152_064
 
 
@@ -63,6 +66,24 @@ def study_section(bench: BenchSetup) -> Iterator[Measurement]:
     case = f"{len(run.questions)} questions on {STUDY_CLIPS} clips"
     yield Measurement("study", case, "s", recorded + replayed, {"a stock run per setting": total})
     yield Measurement("study", "the model waits for media", "% of recording", 100 * recording.waited / recorded)
+    yield _against_one_evaluation(bench, clips[:EVALUATED_CLIPS])
+
+
+def _against_one_evaluation(bench: BenchSetup, clips: list[Path]) -> Measurement:
+    """No question is asked twice, since a repeated one would reuse its self-assessment without the clip."""
+    model = bench.model("qwen")
+    questions = (f"Is the {thing} {what}?{YES_NO_INSTRUCTION}" for thing in THINGS for what in ("visible", "audible"))
+    rows = [(clip, next(questions), "yes") for clip in clips for _ in range(2)]
+    table = write_rows(bench.folder / "evaluation.csv", rows)
+    ours, stock = [], []
+    answers: list[int] = []
+    for repeat in range(bench.repeats):
+        out = bench.folder / f"evaluation-{repeat}"
+        ours.append(seconds(partial(record, "table", table, model, out, queries=len(QUERIES))))
+        stock.append(seconds(lambda: answers.extend(Baseline(model, *row[:2]).greedy(1)[0] for row in rows)))
+    bench.same_answers &= Run(out).predict("base")["token"].tolist() * bench.repeats == answers
+    case = f"recording {len(rows)} questions on {len(clips)} clips, with five queries"
+    return Measurement("study", case, "s", median(ours), {GREEDY: median(stock)})
 
 
 def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
@@ -77,6 +98,11 @@ def replay_section(bench: BenchSetup) -> Iterator[Measurement]:
     for call in (run.predict, run.score):
         took = seconds(lambda: [call(*setting) for setting in settings], bench.repeats)  # noqa: B023
         yield Measurement("replay", f"{call.__name__} for {len(settings)} settings", "s", took)
+    # Each on a run that has just been opened, so that building the evidence counts too.
+    with_evidence, built_in = (
+        median(seconds(partial(Run(folder).score, rule)) for _ in range(bench.repeats)) for rule in (_surest, "mad")
+    )
+    yield Measurement("replay", "scoring a rule that sees the evidence", "s", with_evidence, {"mad": built_in})
     # The explorer's worst case: its longest answer, which no gamma diverts.
     controls = FusionControls()
     tokens = candidate_tokens(np.random.default_rng(0).standard_normal((len(BRANCHES), REAL_VOCABULARY), np.float32))
@@ -109,10 +135,22 @@ def scale_section(bench: BenchSetup) -> Iterator[Measurement]:
 
 
 def write_table(path: Path, clips: list[Path], count: int) -> Path:
+    return write_rows(path, [(clips[each % len(clips)], QUESTIONS[each // len(clips)], "yes") for each in range(count)])
+
+
+def write_rows(path: Path, rows: list[tuple[Path, str, str]]) -> Path:
     with path.open("w", newline="") as file:
-        rows = ([clips[index % len(clips)], QUESTIONS[index // len(clips)], "yes"] for index in range(count))
-        csv.writer(file).writerows([["video", "question", "answer"], *rows])
+        csv.writer(file).writerows([("video", "question", "answer"), *rows])
     return path
+
+
+def open_questions(count: int) -> list[str]:
+    return [f"What is the {thing} doing in the video?" for thing in THINGS][:count]
+
+
+def _surest(weights: Weights, gamma: float, evidence: Evidence) -> dict[str, float]:
+    """A rule that sees the evidence: the surest branch answers, against the question alone."""
+    return {min(BRANCHES[:3], key=evidence.entropy.__getitem__): 1 + gamma, "t": -gamma * evidence.text_weights.v}
 
 
 def _write_random_run(folder: Path) -> Path:

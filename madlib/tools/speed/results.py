@@ -7,9 +7,10 @@ from typing import Any
 # By name: what each section measures. The first four are the default.
 SECTIONS = {
     "ask": "Qwen2.5-Omni, a 6 s 640x360 clip: one and three questions, memory, and 128 tokens",
-    "study": "recording and replaying the paper's 13 settings, at 2.7 questions a clip",
+    "study": "recording and replaying the paper's 13 settings, and recording against one plain evaluation",
     "replay": "a stored run of 3,426 questions, from Python, a widget and the command line",
     "flops": "operations at the real 7B size, counted and not run",
+    "sharing": "eight rules and eight questions in the same forwards, AVCD, and the operators in a step",
     "methods": "each method against plain decoding, and recording the successors beside MAD",
     "videollama2": "VideoLLaMA2, at its real token counts",
     "clips": "Qwen2.5-Omni, a 2 s clip and a 10 s 720p clip",

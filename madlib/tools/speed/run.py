@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from madlib.adapters.devices import hardware_name
 from madlib.common.errors import InputError
 from madlib.model import load
-from madlib.tools.speed import asking, flops, methods, programs, recording
+from madlib.tools.speed import asking, flops, methods, programs, recording, sharing
 from madlib.tools.speed.results import DEFAULT_SECTIONS, SECTIONS, BenchResult, Measurement
 from madlib.tools.speed.setup import BenchSetup
 
@@ -20,6 +20,7 @@ RUNNERS: dict[str, Callable[[BenchSetup], Iterator[Measurement]]] = {
     "study": recording.study_section,
     "replay": recording.replay_section,
     "flops": flops.flops_section,
+    "sharing": sharing.sharing_section,
     "methods": methods.methods_section,
     "videollama2": asking.videollama2_section,
     "clips": asking.clips_section,
