@@ -22,6 +22,7 @@ PRODUCTS = {
 }
 WIDENED_WEIGHTS = 2**21  # at a time, so that they stay in the CPU's cache
 FEW_ROWS = range(2, 200)
+TINY_NETWORK = 10**7  # parameters
 
 
 @contextmanager
@@ -32,6 +33,18 @@ def chosen_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),  # a caller's would mix dtypes in the KV cache
     ):
         yield
+
+
+@contextmanager
+def leaving_cores_free(network: torch.nn.Module) -> Iterator[None]:
+    """A tiny network gets one thread. More would mostly wait for each other, whenever a media decoder has a core."""
+    threads = torch.get_num_threads()
+    try:
+        if sum(weight.numel() for weight in network.parameters()) < TINY_NETWORK:
+            torch.set_num_threads(1)
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Float32Products(TorchFunctionMode):

@@ -19,7 +19,7 @@ class Codecs(NamedTuple):
 
 
 # Plays in any browser, but what it decodes to depends on the encoder's build.
-PLAYABLE = Codecs("libx264", "yuv420p", {"crf": "20", "preset": "veryfast"}, "aac")
+PLAYABLE = Codecs("libx264", "yuv420p", {"crf": "20", "preset": "veryfast", "mbtree": "0"}, "aac")
 # RGB, because the conversion to YUV is lossy too.
 LOSSLESS = Codecs("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "flac")
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from madlib.adapters.adapter import PreparedClip
 from madlib.adapters.devices import free_unused_memory
+from madlib.adapters.kernels import leaving_cores_free
 from madlib.benchmarks.files import Row
 from madlib.benchmarks.question import evidence_choices, evidence_row
 from madlib.common.errors import InputError, OutOfMemory
@@ -57,6 +58,7 @@ class Passes:
         waited = 0.0
         total = sum(len(clip_tasks) for _, clip_tasks in jobs)
         with (
+            leaving_cores_free(self._adapter.network),
             closing(read_ahead(jobs, self._read, self._options.timeout)) as reads,
             tqdm(desc=f"Recording {label}", total=total, unit="question", smoothing=0.05, mininterval=1) as bar,
         ):

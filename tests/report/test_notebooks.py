@@ -75,7 +75,7 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     clip = "benchmarks/avhbench/videos/00000.mp4"
     Path("mine.csv").write_text(f"video,question,answer,notes\n{clip},Is it?,yes,\n{clip},What is it?,a dog,long\n")
     parameters = ["-p", "gamma", "2", "-p", "vcd", "true", "-p", "table", "mine.csv"]
-    assert main(["reproduce", *"012679", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
+    assert main(["reproduce", *"12679", "--model", model.name, "--data", "benchmarks", *parameters]) == 0
 
     said, figures = "".join(map(printed, sorted(Path("notebooks").iterdir()))), Path("figures", model.name)
     assert "WorldSense, so it is skipped" in said
@@ -101,6 +101,17 @@ def test_the_papers_experiment_on_a_tiny_checkpoint(checkpoint, data, tmp_path):
     assert {"omnibench", "music-avqa"} == set(
         pd.read_csv(figures / "general_avqa.csv").query("source == 'measured'")["benchmark"]
     )
+
+
+def test_the_tour_runs_on_a_model_that_cannot_hear_and_any_cell_can_be_run_again(folders):
+    assert main(["lab", "--copy-only"]) == 0
+    notebook = nbformat.read(path := "notebooks/00_tour.ipynb", 4)
+    later = [cell for cell in notebook.cells if cell.cell_type == "code"][:2:-1]
+    notebook.cells += [nbformat.v4.new_code_cell(cell.source) for cell in later if "study.save" not in cell.source]
+    notebook.cells.append(nbformat.v4.new_code_cell("report.plot_given(model, clip, answer)\nprint(answer.weights.a)"))
+    nbformat.write(notebook, path)
+    assert main(["reproduce", "00", "--model", str(folders["sighted"]), "--limit", "1"]) == 0
+    assert printed(path).endswith("0.0\n")
 
 
 def test_with_no_benchmark_at_all_each_is_named_and_skipped(tmp_path):

@@ -87,7 +87,9 @@ def _execute(
     for notebook in (Notebook(notebook.name, out) for notebook in notebooks):
         put_off = {name: False for name in BASELINES if name in notebook.defaults and not with_baselines}
         jobs.append(Job(notebook, _given(notebook, values), put_off))
-    if not is_demo:  # the tables come before the tour, which loads the model again
+    if is_demo:  # the longest first, so that no core is left to finish alone
+        jobs.sort(key=lambda job: -len(job.notebook.read().cells))
+    else:  # the tables come before the tour, which loads the model again
         jobs.sort(key=lambda job: "benchmarks" not in job.notebook.defaults)
     offline = any(schedule.lacks_model for schedule in schedules)
     outcomes = {}

@@ -11,7 +11,7 @@ from madlib.benchmarks.files import Row
 from madlib.common.errors import AbsentModel
 from madlib.common.hub import has_weights
 from madlib.fusion import GAMMA
-from madlib.report.parameters import BASELINES, Need, asked_methods, benchmark_needs
+from madlib.report.parameters import BASELINES, DEMO, Need, asked_methods, benchmark_needs
 from madlib.report.recorder import Recorder
 from madlib.runs.plan import Retry, Task
 from madlib.runs.record import Plan, Recording
@@ -91,8 +91,11 @@ class Schedule:
     def _stage(self, baselines: bool) -> Iterator[tuple[Need, Recording]]:
         """The recordings of one stage. Each retries only its own failures, so a failure is retried once."""
         retry: Retry = _is_of_a_baseline if baselines else _always
+        # The demo's are so quick that a second stage would cost more than it saves.
+        is_demo = self.recorder.model_name == DEMO and self.recorder.folders.in_demo_world
+        later = () if is_demo else BASELINES
         for need in self._needs.values():
-            methods = tuple(name for name in need.methods if (name in BASELINES) == baselines)
+            methods = tuple(name for name in need.methods if (name in later) == baselines)
             staged = need._replace(methods=methods, queries=1 if baselines else need.queries)
             if methods and (recording := self.recorder.recording(staged, retry)):
                 yield need, recording

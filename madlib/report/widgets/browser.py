@@ -3,6 +3,7 @@
 import html
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import ipywidgets as widgets
 import numpy as np
@@ -12,15 +13,31 @@ from madlib.distortion import BRANCHES
 from madlib.extraction import Weights
 from madlib.fusion import GAMMA
 from madlib.media import read_clip
+from madlib.methods import MethodLike
 from madlib.report.tables import fixed
 from madlib.report.widgets.controls import Candidates, FusionControls, Methods, StoredAnswer
 from madlib.report.widgets.display import Widget
 from madlib.report.widgets.picker import QuestionPicker, Runs, listed
 from madlib.report.widgets.views import paragraph, player, reporting
 from madlib.runs.replay import NotGenerated
-from madlib.runs.run import EmptyRun, Run
+from madlib.runs.run import Run
 
 FILTERS = ("fixed", "broken", "failed", "all")
+
+
+class Predictions(NamedTuple):
+    """One method's, with a place for each question."""
+
+    is_known: np.ndarray
+    replies: np.ndarray  # whole, or the letter of a forced choice
+    correct: np.ndarray
+    failed: np.ndarray
+
+
+def _predictions(run: Run, method: MethodLike, gamma: float | None) -> Predictions:
+    replies = run.replies(method, gamma, scored_only=False)
+    texts = np.where(replies.letters.astype(bool), replies.letters, replies.texts)
+    return Predictions(np.ones(len(texts), bool), texts, run.judge(replies).correct, pd.notna(replies.errors))
 
 
 class RunBrowser(Widget):
@@ -71,10 +88,10 @@ class RunBrowser(Widget):
         everything = np.ones(len(run.questions), bool)
         kinds = {"all": everything, "fixed": ~everything, "broken": ~everything, "failed": pd.notna(run.logits.errors)}
         with reporting(self.summary):
-            ours, base = (self._predictions(run, name, self.gamma.value) for name in (self.method.value, "base"))
-            is_known = (ours["known"] & base["known"]).to_numpy()
-            right, was_right = (each["correct"].to_numpy() & is_known for each in (ours, base))
-            kinds |= {"fixed": right & ~was_right, "broken": was_right & ~right, "failed": ours["failed"].to_numpy()}
+            ours, base = self._chosen(run), self._predictions(run, "base", None)
+            is_known = ours.is_known & base.is_known
+            right, was_right = ours.correct & is_known, base.correct & is_known
+            kinds |= {"fixed": right & ~was_right, "broken": was_right & ~right, "failed": ours.failed}
             found = ", ".join(f"{kinds[name].sum():,} {name}" for name in FILTERS[:3])
             if (count := (is_known & run.scored).sum()) > 0:
                 now, before = (
@@ -89,29 +106,21 @@ class RunBrowser(Widget):
             )
         self.picker.keep_only(kinds[self.filter.value])
 
-    def _predict(self, run: Run, method: str, gamma: float) -> pd.DataFrame:
-        """For each question: whether the method's reply is `known`, the `reply`, and if it is `correct` or `failed`."""
+    def _predict(self, run: Run, method: str, gamma: float | None) -> Predictions:
+        """Where the longer answers were not recorded with this setting, the others are still replayed."""
         try:
-            found = run.predict(self.controls.methods[method], gamma)
+            return _predictions(run, self.controls.methods[method], gamma)
         except NotGenerated:
-            try:
-                found = self._one_token(run).predict(self.controls.methods[method], gamma)
-            except EmptyRun:
-                found = pd.DataFrame(columns=["id", "text", "prediction", "correct", "error"])
-        ids = run.questions["id"]
-        rows = found.set_index("id").reindex(ids).reset_index()
-        return pd.DataFrame(
-            {
-                "known": ids.isin(found["id"]),
-                "reply": rows["text"].mask(run.forced & rows["text"].notna(), rows["prediction"]),
-                "correct": rows["correct"].astype("boolean").fillna(False).astype(bool),
-                "failed": rows["error"].notna(),
-            }
-        )
+            is_short = (run.questions["max_tokens"] == 1).to_numpy()
+            whole = Predictions(is_short, np.full(len(is_short), None), *np.zeros((2, len(is_short)), bool))
+            if is_short.any():
+                short = _predictions(self._one_token(run), self.controls.methods[method], gamma)
+                for column, values in zip(whole[1:], short[1:], strict=True):
+                    column[is_short] = values
+            return whole
 
-    def _reply(self, run: Run, method: str, row: int) -> str | None:
-        reply = self._predictions(run, method, self.gamma.value)["reply"][row]
-        return reply if isinstance(reply, str) else None
+    def _chosen(self, run: Run) -> Predictions:
+        return self._predictions(run, self.method.value, self.gamma.value)
 
     def _show(self, row: int) -> None:
         run = self.picker.run
@@ -123,7 +132,8 @@ class RunBrowser(Widget):
             self.question.value = heading + paragraph(html.escape(f"It failed: {run.failures.loc[row, 'error']}"))
             return
         with reporting(self.question):
-            facts = {"The true answer": question["label"], "Plain decoding": self._reply(run, "base", row)}
+            plain = self._predictions(run, "base", None).replies[row]
+            facts = {"The true answer": question["label"], "Plain decoding": plain}
             answers = "&emsp;".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in facts.items() if text)
             given = html.escape(f"{question['video']}. The model was given {question['given']}.")
             self.question.value = heading + paragraph(answers, 2) + paragraph(f"<small>{given}</small>", 2)
@@ -150,5 +160,5 @@ class RunBrowser(Widget):
             text=text,
             evidence=lambda: run.evidence(question["id"]),
             unfinished=lambda tokens: why,
-            recorded=lambda: self._reply(run, self.method.value, row),
+            recorded=lambda: self._chosen(run).replies[row],
         )

@@ -26,6 +26,7 @@ class QuestionPicker:
 
     def __init__(self, runs: Runs, choice: widgets.Select | widgets.Dropdown, on_pick: Callable[[int], None]) -> None:
         self._runs = listed(runs)
+        self._titles = [run.questions["id"] + ": " + run.questions["prompt"] for run in self._runs]
         titles = [run.benchmark.title for run in self._runs]
         if len(set(titles)) < len(titles):
             titles = [f"{run.model_name}: {run.folder.name}" for run in self._runs]
@@ -59,8 +60,7 @@ class QuestionPicker:
 
     def turn_to(self, page: int) -> None:
         """The question on show stays, so that listing never waits for a decoder."""
-        questions = self.run.questions
-        titles = questions["id"] + ": " + questions["prompt"]
+        titles = self._titles[self.benchmark.value]
         is_found = titles.str.contains(self.search.value.strip(), case=False, regex=False).to_numpy(bool)
         rows = np.flatnonzero(is_found if self._among is None else is_found & self._among)
         last_page = max(len(rows) - 1, 0) // PAGE
@@ -72,7 +72,7 @@ class QuestionPicker:
         self.next.disabled = self._page == last_page
 
         self._is_filling = True
-        self.choice.options = [(titles[row][:TITLE_CHARACTERS], row) for row in on_page]
+        self.choice.options = list(zip(titles.iloc[on_page].str.slice(0, TITLE_CHARACTERS), on_page, strict=True))
         self.choice.value = self.row if self.row in on_page else None
         self._is_filling = False
 

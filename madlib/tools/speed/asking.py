@@ -81,7 +81,8 @@ def _questions(
 ) -> Iterator[Measurement]:
     for answer in _sides(model, bench.clip(1, 64, 64)).values():  # the first call pays for imports and memory
         answer(QUESTIONS[0])
-    elapsed, tokens = defaultdict(list), defaultdict(list)
+    elapsed = defaultdict(list)
+    tokens = defaultdict[str, list[int]](list)
     at_once = []
     for _ in range(repeats):
         if count > 1:
