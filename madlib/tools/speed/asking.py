@@ -98,19 +98,20 @@ def _questions(
                 tokens[name].append(answer(question))
                 times.append(perf_counter() - start)
             elapsed[name].append(times)
-    bench.same_answers &= (tokens[MAD], tokens[CACHED_GREEDY]) == (tokens[FIVE_PASSES], tokens[GREEDY])
+    same = (tokens[MAD], tokens[CACHED_GREEDY]) == (tokens[FIVE_PASSES], tokens[GREEDY])
     media = _media_seconds(model, path, repeats) if isinstance(model.adapter, QwenOmniAdapter) else None
     for asked in sorted({1, count}):
         case = f"{about}{asked} question{'s' if asked > 1 else ''}"
         medians = {name: median(times[asked - 1] for times in runs) for name, runs in elapsed.items()}
-        yield Measurement(section, case, "s", ours := medians.pop(MAD), medians)
+        yield Measurement(section, case, "s", ours := medians.pop(MAD), medians, same)
         if media:
             stock = {FIVE_PASSES: medians[FIVE_PASSES] - asked * media[FIVE_PASSES]}
             yield Measurement(section, f"{case}, model time", "s", ours - media[MAD], stock)
     if at_once:
-        bench.same_answers &= tokens["at once"] == tokens[MAD]
         stock = {name: medians[name] for name in (FIVE_PASSES, GREEDY)}
-        yield Measurement(section, f"{case}, by ask_many", "s", median(at_once), stock)
+        yield Measurement(
+            section, f"{case}, by ask_many", "s", median(at_once), stock, tokens["at once"] == tokens[MAD]
+        )
 
 
 def _media_seconds(model: Model, path: Path, repeats: int) -> dict[str, float]:
@@ -145,6 +146,6 @@ def _later_tokens(bench: BenchSetup, section: str, model: Model, path: Path) -> 
             for name, answer in sides.items():
                 tokens[name] = answer()
                 gaps[name].append(1000 * float(np.diff(ticks[-len(tokens[name]) :]).mean()))
-    bench.same_answers &= tokens[GREEDY] == tokens[CACHED_GREEDY]
     medians = {name: median(values) for name, values in gaps.items()}
-    return Measurement(section, f"each later token of up to {MAX_NEW_TOKENS}", "ms", medians.pop(MAD), medians)
+    case = f"each later token of up to {MAX_NEW_TOKENS}"
+    return Measurement(section, case, "ms", medians.pop(MAD), medians, tokens[GREEDY] == tokens[CACHED_GREEDY])

@@ -27,6 +27,15 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return median(times)
 
 
+def kernel_seconds(work: Callable[[], object]) -> float:
+    """How long a GPU's kernels and copies run. The profiler slows only the host, so time the work again without it."""
+    with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profile:
+        work()
+    assert profile.kineto_results
+    events = profile.kineto_results.events()
+    return sum(event.duration_ns() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA) / 1e9
+
+
 def peak_tensor_megabytes(work: Callable[[], object], device: torch.device) -> float:
     """Above what was held before, which includes the weights."""
     gc.collect()

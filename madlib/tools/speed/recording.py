@@ -24,7 +24,7 @@ from madlib.runs.settings import RecordOptions
 from madlib.runs.store import Store
 from madlib.tools.speed.asking import GREEDY, QUESTIONS
 from madlib.tools.speed.baseline import Baseline
-from madlib.tools.speed.measure import run_python, seconds
+from madlib.tools.speed.measure import kernel_seconds, run_python, seconds
 from madlib.tools.speed.results import Measurement
 from madlib.tools.speed.setup import BenchSetup
 
@@ -61,11 +61,14 @@ def study_section(bench: BenchSetup) -> Iterator[Measurement]:
             branch for branch, scale in zip(BRANCHES, RULES[method](Weights(*weights), gamma), strict=True) if scale
         ]
         needed.update(["read", "assess", *branches] if METHODS[method].uses_weights else ["read", *branches])
-    bench.same_answers &= bool(run.predict()["token"][0] == stock.mad())
+    same = bool(run.predict()["token"][0] == stock.mad())
     total = sum(count * costs[name] for name, count in needed.items())
     case = f"{len(run.questions)} questions on {STUDY_CLIPS} clips"
-    yield Measurement("study", case, "s", recorded + replayed, {"a stock run per setting": total})
+    yield Measurement("study", case, "s", recorded + replayed, {"a stock run per setting": total}, same)
     yield Measurement("study", "the model waits for media", "% of recording", 100 * recording.waited / recorded)
+    if bench.device.type == "cuda":
+        busy = kernel_seconds(partial(record, "table", table, model, bench.folder / "profiled"))
+        yield Measurement("study", "the GPU is busy", "% of recording", 100 * busy / recorded)
     yield _against_one_evaluation(bench, clips[:EVALUATED_CLIPS])
 
 
@@ -81,9 +84,9 @@ def _against_one_evaluation(bench: BenchSetup, clips: list[Path]) -> Measurement
         out = bench.folder / f"evaluation-{repeat}"
         ours.append(seconds(partial(record, "table", table, model, out, queries=len(QUERIES))))
         stock.append(seconds(lambda: answers.extend(Baseline(model, *row[:2]).greedy(1)[0] for row in rows)))
-    bench.same_answers &= Run(out).predict("base")["token"].tolist() * bench.repeats == answers
+    same = Run(out).predict("base")["token"].tolist() * bench.repeats == answers
     case = f"recording {len(rows)} questions on {len(clips)} clips, with five queries"
-    return Measurement("study", case, "s", median(ours), {GREEDY: median(stock)})
+    return Measurement("study", case, "s", median(ours), {GREEDY: median(stock)}, same)
 
 
 def replay_section(bench: BenchSetup) -> Iterator[Measurement]:

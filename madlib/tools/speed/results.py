@@ -30,26 +30,31 @@ class Measurement:
     unit: str
     value: float  # madlib's
     baselines: dict[str, float] = field(default_factory=dict)
+    same_answers: bool | None = None  # None where no baseline answers the same question by the same method
 
     def __str__(self) -> str:
         against = [f"{name} {_shown(other)} ({_ratio(other, self.value)})" for name, other in self.baselines.items()]
-        return f"  {self.case}: " + "; ".join([f"{_shown(self.value)} {self.unit}", *against])
+        warning = ["answers differ"] if self.same_answers is False else []
+        return f"  {self.case}: " + "; ".join([f"{_shown(self.value)} {self.unit}", *against, *warning])
 
 
 @dataclass
 class BenchResult:
     setting: dict[str, Any]
     measurements: list[Measurement] = field(default_factory=list)
-    same_answers: bool = True  # wherever madlib and a baseline answered the same question by the same method
+
+    @property
+    def same_answers(self) -> bool:
+        return all(each.same_answers is not False for each in self.measurements)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"same_answers": self.same_answers}
 
     def __str__(self) -> str:
         lines = [", ".join(f"{name}: {value}" for name, value in self.setting.items())]
         for section, measurements in groupby(self.measurements, key=lambda measurement: measurement.section):
             lines += [f"{section}: {SECTIONS.get(section, 'a 6 s 640x360 clip')}", *map(str, measurements)]
-        verdict = "madlib and its baselines gave the same answers." if self.same_answers else "The answers DIFFER."
+        verdict = "madlib and its baselines gave the same answers." if self.same_answers else "Some answers DIFFER."
         return "\n".join([*lines, verdict])
 
 

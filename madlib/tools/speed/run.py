@@ -58,5 +58,4 @@ def run_bench(
         for name in (progress := tqdm(runners, unit="section")):
             progress.set_description(f"Measuring {name}")
             result.measurements += runners[name](bench)
-    result.same_answers = bench.same_answers
     return result

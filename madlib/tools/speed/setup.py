@@ -28,7 +28,6 @@ class BenchSetup:
         self.repeats = repeats
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype, torch.bfloat16 if size == "full" else torch.float32, self.device)
-        self.same_answers = True
         self._models: dict[str, Model] = {}
 
     def model(self, family: str) -> Model:

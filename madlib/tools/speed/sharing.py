@@ -36,9 +36,9 @@ def _rules(bench: BenchSetup) -> Measurement:
             recording = partial(record, "table", table, model, bench.folder / f"{name}-{repeat}", methods=methods)
             times[name].append(seconds(recording))
             texts[name] = recording().predict("mad")["text"].tolist()
-    bench.same_answers &= texts["all"] == texts["mad"]
+    same = texts["all"] == texts["mad"]
     case = "recording 8 rules, 4 questions of 16 tokens"
-    return Measurement("sharing", case, "s", median(times["all"]), {"mad": median(times["mad"])})
+    return Measurement("sharing", case, "s", median(times["all"]), {"mad": median(times["mad"])}, same)
 
 
 def _questions(bench: BenchSetup) -> Measurement:
@@ -49,10 +49,9 @@ def _questions(bench: BenchSetup) -> Measurement:
         "one by one": lambda: [model.ask(path, each, max_new_tokens=32) for each in questions],
     }
     times, answers = _timed(sides, bench.repeats)
-    bench.same_answers &= [each.tokens for each in answers["together"]] == [
-        each.tokens for each in answers["one by one"]
-    ]
-    return Measurement("sharing", "8 questions of 32 tokens, after the prefill", "s", times.pop("together"), times)
+    together, one_by_one = ([answer.tokens for answer in side] for side in answers.values())
+    case = "8 questions of 32 tokens, after the prefill"
+    return Measurement("sharing", case, "s", times.pop("together"), times, together == one_by_one)
 
 
 def _avcd(bench: BenchSetup) -> Measurement:
