@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ from madlib.common.hub import cached_commit
 from madlib.decoding.answer import Answer
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request
-from madlib.decoding.together import QUESTIONS_AT_ONCE, can_share, together
+from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, can_share, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import MODALITY_WORDS, QUERIES, Weights, assessment_prompt
 from madlib.fusion import GAMMA
@@ -136,17 +137,19 @@ class Model:
         check_groups(sampling=sampling)
         self._check_choices(choices)
 
-        def answer(group: list[str]) -> list[Answer]:
-            requests = [self._request(source, each, prompt, frames, query, max_new_tokens, choices) for each in group]
-            works = [
-                partial(generate, each, chosen, max_new_tokens, sampling, keep_logits, stream) for each in requests
-            ]
-            return together(self.adapter.decoder, works) if len(works) > 1 else [works[0]()]
+        def answer(batch: Sequence[str]) -> list[Answer]:
+            requests = (self._request(source, each, prompt, frames, query, max_new_tokens, choices) for each in batch)
+            answering = partial(generate, method=chosen, max_new_tokens=max_new_tokens, sampling=sampling)
+            answers = []
+            # A long clip is fitted anew for a much longer question, and only one fit's KV caches should be held.
+            for _, alike in groupby(requests, lambda request: request.clip):
+                works = [partial(answering, each, keep_logits=keep_logits, stream=stream) for each in alike]
+                answers += together(self.adapter.decoder, works) if len(works) > 1 else [works[0]()]
+            return answers
 
-        size = QUESTIONS_AT_ONCE if can_share(chosen) and not stream and not sampling.processors else 1
-        listed = list(questions)
-        groups = (listed[first : first + size] for first in range(0, len(listed), size))
-        return [each for group in groups for each in self.compute(partial(answer, group))]
+        most = QUESTIONS_AT_ONCE if can_share(chosen, sampling) and not stream else 1
+        parts = batches(list(questions), max_new_tokens, most)
+        return [each for batch in parts for each in self.compute(partial(answer, batch))]
 
     def assess(
         self,

@@ -12,8 +12,10 @@ from torch import Tensor
 from madlib.adapters.branch import Branch
 from madlib.adapters.packed import PackedDecoder
 from madlib.decoding.method import Method
+from madlib.options import Sampling
 
 QUESTIONS_AT_ONCE = 8  # more would gain little, and each holds its logits and its rows of the KV cache
+ANSWER_TOKENS = 1024  # that the answers in hand may reach between them, which bounds the KV cache's growth
 
 Result = TypeVar("Result")
 
@@ -22,9 +24,15 @@ class _Worker(greenlet):
     pass
 
 
-def can_share(method: Method) -> bool:
-    """Rules and built-in methods can. A user's own class may change the network meanwhile, so it runs alone."""
-    return type(method).__module__.startswith("madlib.")
+def can_share(method: Method, sampling: Sampling) -> bool:
+    """Rules and built-in methods can. A user's own class or processor may hold state, so it runs alone."""
+    return type(method).__module__.startswith("madlib.") and not sampling.processors
+
+
+def batches(items: Sequence[Result], max_tokens: int, most: int = ANSWER_TOKENS) -> list[Sequence[Result]]:
+    """As many at a time as may be answered together."""
+    size = max(min(ANSWER_TOKENS // max_tokens, most), 1)
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def forward(decoder: PackedDecoder, branches: Sequence[Branch], answer: Sequence[int]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import replace
@@ -21,7 +21,7 @@ from madlib.common.errors import InputError, OutOfMemory
 from madlib.decoding.evidence import choice_logits
 from madlib.decoding.loop import generate
 from madlib.decoding.request import Request, WordLogits
-from madlib.decoding.together import QUESTIONS_AT_ONCE, can_share, together
+from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, can_share, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import assessment_prompt
 from madlib.media import Clip, ClipSource
@@ -112,22 +112,22 @@ class Passes:
             except InputError as error:
                 raise BadInput(error) from None
 
-        def attempt(question: Row, work: Callable[[], list[Row]]) -> list[Row] | Row:
+        def attempt(group: Sequence[Task]) -> list[Row] | Row:
             """The records, or else what to store of the failure."""
             try:
-                return self._model.compute(work)
+                return self._model.compute(lambda: self._records(prepared(), group))
             except Exception as error:
                 if isinstance(error, OutOfMemory):
                     prepared.cache_clear()
                     free_unused_memory()
-                return failure(self._model, question, error)
+                return failure(self._model, group[0].question, error)
 
         def alone(task: Task) -> Iterator[Row]:
             """Each part of the task by itself, so that a failure is stored for the part that causes it."""
             parts = [replace(task, methods=[])] if task.needs_logits else []
             parts += [replace(task, needs_logits=False, methods=[method]) for method in task.methods]
             for part in parts:
-                made = attempt(task.question, partial(lambda part: self._records(prepared(), [part]), part))
+                made = attempt([part])
                 if isinstance(made, list):
                     yield from made
                 elif part.needs_logits:
@@ -137,9 +137,8 @@ class Passes:
                     yield _ids(task.question) | part.methods[0].answer_key(task.question["key"])._asdict() | made
 
         records = []
-        for first in range(0, len(tasks), QUESTIONS_AT_ONCE):
-            group = tasks[first : first + QUESTIONS_AT_ONCE]
-            made = attempt(group[0].question, partial(lambda group: self._records(prepared(), group), group))
+        for group in batches(tasks, 1, QUESTIONS_AT_ONCE):
+            made = attempt(group)
             records += made if isinstance(made, list) else [record for task in group for record in alone(task)]
         prepared.cache_clear()
         return {
@@ -147,7 +146,7 @@ class Passes:
             "answers": [record for record in records if "method" in record],
         }
 
-    def _records(self, clip: PreparedClip, tasks: list[Task]) -> list[Row]:
+    def _records(self, clip: PreparedClip, tasks: Sequence[Task]) -> list[Row]:
         """The logits and the answers of some questions about one clip, from forwards that they share."""
         decoder, queries = self._adapter.decoder, self._settings["queries"]
         requests = [self._request(clip, task.question) for task in tasks]
@@ -164,9 +163,11 @@ class Passes:
         single: list[Callable[[], Row | None]] = []
         for task, request in zip(tasks, requests, strict=True):
             for method in task.methods:
-                is_shared = can_share(method.method) and not self._options.sampling.processors
+                is_shared = can_share(method.method, self._options.sampling)
                 (shared if is_shared else single).append(partial(self._answer, method, task, request))
-        answers = together(decoder, shared) + [work() for work in single]
+        longest = max(task.question["max_tokens"] for task in tasks)
+        answers = [answer for batch in batches(shared, longest) for answer in together(decoder, batch)]
+        answers += [work() for work in single]
         return logits + [answer for answer in answers if answer]
 
     def _request(self, clip: PreparedClip, question: Row) -> Request:

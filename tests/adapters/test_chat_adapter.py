@@ -134,6 +134,8 @@ def test_real_smolvlm2_equals_stock_generate_and_the_oracle(tmp_path):
     assert "duck" in base.text
     assert ("duck" in mad.text, mad.finished, mad.weights.a) == (True, True, 0)
     assert mad.tokens[:1] == oracle.mad(question, video, steps=1)[1]
+    # It takes a frame of zeros for padding.
+    assert ask(model, path, question, distortion="masking", max_new_tokens=1, frames=madlib.Frames(max_frames=2)).tokens
 
 
 @pytest.mark.parametrize("family", ["sighted_and_hearing", "qwen3_omni"])

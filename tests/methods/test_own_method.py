@@ -244,7 +244,7 @@ def test_a_built_in_method_is_named_only_in_its_own_file_and_the_list():
     naming = {
         path.relative_to(package).as_posix()
         for path in package.rglob("*.py")
-        if "avcd" in path.read_text("utf-8").lower()
+        if "avcd" in path.read_text("utf-8").lower() and path.parent.name != "speed"  # which times it by name
     }
     assert naming == {"methods/avcd.py", "methods/__init__.py"}
 
