@@ -66,7 +66,6 @@ class Adapter(ABC, Generic[Media]):
         config = network.get_decoder().config
         self.context: int = config.max_position_embeddings
         self.layer_count: int = config.num_hidden_layers
-        self.kv_layer_count: int = self.layer_count - getattr(config, "num_kv_shared_layers", 0)  # Gemma
         stated = network.generation_config.eos_token_id
         self.end_tokens = {self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None}
         self.media_token_ids = _media_token_ids(network.config)

@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
 
 class PrefillDone(Exception):
-    """Ends a prefill at the last layer's keys and values, since nothing after them is read."""
+    """Ends a prefill at the last keys and values, since nothing after them is read."""
 
 
 _attend: ContextVar[Callable[[Call], Tensor]] = ContextVar("madlib_attend")

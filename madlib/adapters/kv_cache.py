@@ -6,6 +6,7 @@ from itertools import count
 from weakref import WeakSet
 
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 SPARE_ROWS = 256  # added at a time, so that a question and its answer seldom make the cache move
 
@@ -81,3 +82,13 @@ class KVCache:
         for layer, cache in self.layers.items():
             copy.fill(layer, *cache)
         return copy
+
+
+def key_lenders(config: PreTrainedConfig) -> dict[int, int]:
+    """For each layer that makes no keys and values, as Gemma's last do, the layer whose it reads."""
+    count = config.num_hidden_layers
+    first_borrower = count - getattr(config, "num_kv_shared_layers", 0)
+    if first_borrower == count:
+        return {}
+    latest_of_type = {config.layer_types[layer]: layer for layer in range(first_borrower)}
+    return {layer: latest_of_type[config.layer_types[layer]] for layer in range(first_borrower, count)}

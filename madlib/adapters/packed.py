@@ -22,7 +22,7 @@ from madlib.adapters.attention import (
 )
 from madlib.adapters.branch import Branch
 from madlib.adapters.devices import input_device
-from madlib.adapters.kv_cache import KVCache
+from madlib.adapters.kv_cache import KVCache, key_lenders
 from madlib.adapters.pack import Pack
 from madlib.adapters.shortcuts import feed_forward_in_pieces, feed_forward_on, fused_norms, replaced, without_queries
 
@@ -37,7 +37,10 @@ class PackedDecoder:
         self._decoder = network.get_decoder()
         self._head = network.get_output_embeddings()
         self._device = input_device(network)
-        self._last_layer = getattr(self._decoder, "layers", [torch.nn.Identity()])[-1]
+        self._lenders = key_lenders(self._decoder.config)
+        self.kv_layer_count: int = self._decoder.config.num_hidden_layers - len(self._lenders)
+        layers = getattr(self._decoder, "layers", [torch.nn.Identity()] * self.kv_layer_count)
+        self._last_layer, self._last_kv_layer = layers[-1], layers[self.kv_layer_count - 1]
         self._for_long_passes = feed_forward_in_pieces(self._decoder)
         self._for_steps = fused_norms(self._decoder)
 
@@ -50,14 +53,15 @@ class PackedDecoder:
             if (positions := kwargs.get("position_ids")) is not None:
                 cache.next_position = positions[..., length].flatten()[-1].item()
 
-        attend = partial(attend_prefill, cache, self._decoder.config.num_hidden_layers - 1)
+        attend = partial(attend_prefill, cache, self.kv_layer_count - 1)
         with (
             attending(self._decoder.config, attend, needs_mask=True),
-            replaced({**self._for_long_passes, **without_queries(self._last_layer)}),
+            replaced({**self._for_long_passes, **without_queries(self._last_kv_layer)}),
             self._decoder.register_forward_pre_hook(note_position, with_kwargs=True),
             suppress(PrefillDone),
         ):
             self._network(**inputs, use_cache=False)
+        cache.layers |= {layer: cache.layers[lender] for layer, lender in self._lenders.items()}
         return cache
 
     @torch.no_grad()

@@ -76,7 +76,7 @@ class Request:
     @property
     def kv_layer_count(self) -> int:
         """How many make keys and values of their own. After those, a position's state reaches no other position."""
-        return self.adapter.kv_layer_count
+        return self.adapter.decoder.kv_layer_count
 
     def evidence(self, distortion: str = "removal", branches: Collection[str] = BRANCHES) -> Evidence:
         """What a rule is given. With fewer `branches`, the others are not run for it, and may be absent from it."""

@@ -62,7 +62,7 @@ class SECRET(Method):
             yield request.forward([plain], tokens)[0]
 
     def check_model(self, adapter: "Adapter") -> None:
-        self.depth_for(adapter.model_type, adapter.kv_layer_count)
+        self.depth_for(adapter.model_type, adapter.decoder.kv_layer_count)
         super().check_model(adapter)
 
     def depth_for(self, model_type: str, layers: int) -> int:

@@ -31,6 +31,19 @@ def test_a_model_with_both_modalities_is_exact_and_encodes_each_stream_once(fold
     assert sorted(encoded) == ["audio", "image"]
 
 
+def test_layers_that_borrow_their_keys_are_not_prefilled_and_stay_exact_as_the_cache_grows(
+    folders, clip_path, monkeypatch
+):
+    monkeypatch.setattr("madlib.adapters.kv_cache.SPARE_ROWS", 3)
+    model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
+    rows = []
+    first_borrower = model.adapter.network.get_decoder().layers[2]
+    first_borrower.register_forward_hook(lambda layer, args, output: rows.append(output.shape[1]))
+    answer = ask(model, clip_path)
+    assert_agrees(answer, oracle.mad(QUESTION, (FRAMES, 10), AUDIO))
+    assert 0 < max(rows) < answer.given.video_tokens
+
+
 def test_a_still_image_with_audio(folders, tmp_path):
     model, oracle = madlib.load(folders["sighted_and_hearing"]), ChatOracle(folders["sighted_and_hearing"])
     (image := Image.fromarray(FRAMES[0])).save(tmp_path / "photo.png")
