@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from madlib.benchmarks.question import evidence_choices, evidence_row
 from madlib.common.errors import InputError
@@ -67,11 +68,10 @@ class StoredLogits:
         self.recorded = np.flatnonzero(pd.isna(self.errors))
         self.records = records = records.take(places[self.recorded])
 
-        lists = {name: records[name].combine_chunks() for name in ("tokens", "texts", *BRANCHES)}
-        branches = {branch: lists[branch].flatten().to_numpy() for branch in BRANCHES}
-        self.hull = Candidates(lists["tokens"].value_lengths().to_numpy(), branches)
-        self.tokens = lists["tokens"].flatten().to_numpy()
-        self._texts = lists["texts"].flatten()
+        branches = {branch: pc.list_flatten(records[branch]).to_numpy() for branch in BRANCHES}
+        self.hull = Candidates(pc.list_value_length(records["tokens"]).to_numpy(), branches)
+        self.tokens = pc.list_flatten(records["tokens"]).to_numpy()
+        self._texts = pc.list_flatten(records["texts"])
 
         choices = records["choice_logits"].combine_chunks()
         counts = choices.value_lengths().fill_null(0).to_numpy()

@@ -108,7 +108,8 @@ class Store:
                 if parts == self._parts(kind):  # otherwise a writer has just merged them
                     raise
             else:
-                return table.filter(_best(kind, table))
+                best = _best(kind, table)
+                return table if best.all() else table.filter(best)  # a filter copies, even if it keeps everything
 
     def merge(self) -> None:
         """Join many small parts into few, dropping superseded records. Call it under the run's lock."""
