@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
+from madlib.adapters.kernels import FEW_ROWS
+
 # A feed-forward block's activations are five times as wide as the model, and the peak of a long prefill's memory.
 FEED_FORWARD_ROWS = {"cpu": 512, "accelerator": 4096}
 ONEDNN_PRODUCTS = 2**19  # with fewer, setting the call up costs more than it saves
@@ -72,12 +74,17 @@ def fused_norms(decoder: nn.Module) -> Forwards:
 
 
 def onednn_linears(network: nn.Module) -> Forwards:
-    """torch multiplies float32 with MKL, which takes twice as long as oneDNN on AMD's processors."""
+    """torch multiplies float32 with MKL, which on AMD's processors leaves AVX-512 unused and is slow for few rows."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
     def forward(linear: nn.Linear, states: Tensor) -> Tensor:
         is_worth_it = states.numel() * linear.out_features >= ONEDNN_PRODUCTS
         if is_worth_it and states.dtype == linear.weight.dtype == torch.float32 and not torch.is_grad_enabled():
-            return torch.ops.mkldnn._linear_pointwise(states, linear.weight, linear.bias, "none", [], "")
+            if has_avx512:
+                return _onednn(states, linear.weight, linear.bias)
+            if states.shape[:-1].numel() < FEW_ROWS.stop:  # W x' streams the weights, where x W' repacks them
+                product = _onednn(linear.weight, states.reshape(-1, linear.in_features)).T.contiguous()
+                return (product if linear.bias is None else product.add_(linear.bias)).view(*states.shape[:-1], -1)
         return nn.Linear.forward(linear, states)
 
     if not torch.backends.mkl.is_available() or not torch.backends.mkldnn.is_available():
@@ -85,6 +92,10 @@ def onednn_linears(network: nn.Module) -> Forwards:
     plain = (module for module in network.modules() if type(module) is nn.Linear and "forward" not in vars(module))
     large = (linear for linear in plain if linear.weight.is_cpu and linear.weight.numel() > 2**16)
     return {linear: partial(forward, linear) for linear in large if type(linear.weight) is nn.Parameter}
+
+
+def _onednn(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
 def _feed_forwards(part: nn.Module) -> Iterator[nn.Module]:

@@ -56,8 +56,11 @@ def test_a_step_never_waits_for_a_value_but_its_token(model, clip_path):
     assert waits(1) > waits(1) == waits(6)  # the first also prepares the clip
 
 
-def test_the_shortcuts_for_wide_models_and_long_prefills_change_no_logit(tmp_path, clip_path, monkeypatch):
-    write_random_checkpoint(tmp_path, replace(SIZES["tiny"], text=(256, 320, 2, 4)))
+@pytest.mark.parametrize("cpu", ["AVX2", "AVX512"])
+def test_the_shortcuts_for_wide_models_and_long_prefills_change_no_logit(tmp_path, clip_path, monkeypatch, cpu):
+    write_random_checkpoint(tmp_path, replace(SIZES["tiny"], text=(320, 384, 2, 4)))
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: cpu)
+    monkeypatch.setattr("madlib.adapters.shortcuts.ONEDNN_PRODUCTS", 0)
     monkeypatch.setattr("madlib.adapters.shortcuts.FEED_FORWARD_ROWS", {"cpu": 50, "accelerator": 50})
     answer = madlib.load(tmp_path).ask(clip_path, QUESTION, max_new_tokens=3, keep_logits=True)
     expected = QwenOracle(tmp_path).mad(QUESTION, recipe_video(random_frames(20), 10), random_audio(2), steps=3)

@@ -46,11 +46,11 @@ def run_bench(
         )
     with TemporaryDirectory() as folder:
         bench = BenchSetup(Path(folder), size, repeats, device, dtype)
-        threads = f", {torch.get_num_threads()} threads" if bench.device.type == "cpu" else ""
+        cores = f" with {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
         result = BenchResult(
             {
                 "random weights": f"--size {size}, {str(bench.dtype).removeprefix('torch.')}",
-                "hardware": hardware_name(bench.device) + threads,
+                "hardware": hardware_name(bench.device) + (cores if bench.device.type == "cpu" else ""),
                 **{library: version(library) for library in ("torch", "transformers")},
                 "median of": repeats,
             }
