@@ -23,6 +23,7 @@ from madlib.adapters.loading import Loader
 from madlib.adapters.qwen_omni import QwenOmniAdapter
 from madlib.cli import main
 from madlib.common.hub import LOAD_OPTIONS
+from madlib.tools.speed.setup import BenchSetup
 
 VIDEOLLAMA2 = Path(__file__).parents[1] / "adapters" / "videollama2" / "checkpoint"
 
@@ -295,6 +296,7 @@ def test_the_selftest_reports_each_check_and_fails_if_one_does(capsys, monkeypat
     monkeypatch.setattr(
         "madlib.adapters.kernels.ATTENTION_BACKENDS", list(torch.nn.attention.SDPBackend.__members__.values())[1:5]
     )
+    monkeypatch.setattr(BenchSetup.clip, "__defaults__", (1, 64, 64, 0))
     assert main(["selftest", "--size", "tiny"]) == 1
     report = capsys.readouterr().out
     assert (report.count("- ok."), report.count("FAILED"), "cuDNN may be chosen" in report) == (7, 1, True)

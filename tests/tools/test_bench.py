@@ -27,6 +27,7 @@ def test_bench_compares_the_same_answers(capsys, monkeypatch):
 
     monkeypatch.setattr("madlib.tools.speed.asking._media_seconds", negligible)
     monkeypatch.setattr("madlib.tools.speed.recording.STUDY_CLIPS", 1)
+    monkeypatch.setattr(BenchSetup.clip, "__defaults__", (1, 64, 64, 0))
     assert main(["bench", "--size", "tiny", "--repeats", "1", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["same_answers"]
