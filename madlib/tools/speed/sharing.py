@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -83,7 +84,8 @@ def _operators(bench: BenchSetup) -> Measurement:
             answer(4)
         return longer.calls - shorter.calls
 
-    ours = step(lambda count: model.ask(path, LONG_QUESTION, max_new_tokens=count))
+    with patch.object(model.adapter, "faster_linears", {}):  # these are for CPUs, and the count stands for a GPU
+        ours = step(lambda count: model.ask(path, LONG_QUESTION, max_new_tokens=count))
     stock = step(lambda count: Baseline(model, path, LONG_QUESTION, count).greedy(count))
     return Measurement("sharing", "operators in a MAD step", "calls", ours, {GREEDY: stock})
 
