@@ -64,7 +64,7 @@ def plots(demo, cmm_run, data, tmp_path_factory):
         "gamma_curves": [results.swept_scores(runs, ["mad", "argmax"], [0, 1, 4]), measured.query("method == 'base'")],
         "reported": [reported.reported_scores().query("model == 'Qwen2.5-Omni-7B'")],
         "accuracy_against_cost": [measured, cost.method_costs(costs)],
-        "costs": [costs.query("section == 'ask' and not case.str.endswith('model time')")],
+        "costs": [costs.query("section == 'ask' and not case.str.contains('model time|ask_many')")],
         "assessment": [weights],
         "lens": [logit_lens(demo, clip, question, ("yes", "no")), "no"],
         "weights": [demo, answer],
