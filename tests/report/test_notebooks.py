@@ -44,6 +44,8 @@ def test_reproduce_regenerates_what_is_committed_and_the_same_bytes_again(tmp_pa
         assert measured[["model", "gamma", "n"]].notna().all(axis=None), name
     for name in (name for name in figures if name.suffix in (".tex", ".svg")):
         text = figures[name].decode()
+        if name.suffix == ".svg":  # a comment holds each line of its text
+            text = " ".join(re.findall("<!-- (.*?) -->", text))
         assert text.count("no evidence") == ("the model demo" in text), name
     assert len(NOTEBOOKS) == 10
     for notebook in NOTEBOOKS:
