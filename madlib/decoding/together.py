@@ -11,7 +11,6 @@ from torch import Tensor
 
 from madlib.adapters.branch import Branch
 from madlib.adapters.packed import PackedDecoder
-from madlib.decoding.method import Method
 from madlib.options import Sampling
 
 QUESTIONS_AT_ONCE = 8  # more would gain little, and each holds its logits and its rows of the KV cache
@@ -24,7 +23,7 @@ class _Worker(greenlet):
     pass
 
 
-def can_share(method: Method, sampling: Sampling) -> bool:
+def can_share(method: object, sampling: Sampling) -> bool:
     """Rules and built-in methods can. A user's own class or processor may hold state, so it runs alone."""
     return type(method).__module__.startswith("madlib.") and not sampling.processors
 
