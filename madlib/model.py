@@ -23,8 +23,9 @@ from madlib.common.errors import InputError, OutOfMemory, check_whole
 from madlib.common.hub import cached_commit
 from madlib.decoding.answer import Answer
 from madlib.decoding.loop import generate
+from madlib.decoding.method import can_share
 from madlib.decoding.request import Request
-from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, can_share, together
+from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import MODALITY_WORDS, QUERIES, Weights, assessment_prompt
 from madlib.fusion import GAMMA

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 from madlib.common.errors import InputError
-from madlib.options import check_distortion
+from madlib.options import Sampling, check_distortion
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -113,6 +113,11 @@ class Method(ABC):
             raise InputError(f"plausibility must be between 0 and 1, not {self.plausibility!r}.")
         if (distortion := getattr(self, "distortion", None)) is not None:
             check_distortion(distortion)
+
+
+def can_share(method: Method, sampling: Sampling) -> bool:
+    """Rules and built-in methods can share forwards. A user's class or processor may hold state, so it runs alone."""
+    return type(method).__module__.startswith("madlib.") and not sampling.processors
 
 
 def _check_finite(name: str, value: object) -> float:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from madlib.adapters.branch import Branch
 from madlib.adapters.packed import PackedDecoder
-from madlib.options import Sampling
 
 QUESTIONS_AT_ONCE = 8  # more would gain little, and each holds its logits and its rows of the KV cache
 ANSWER_TOKENS = 1024  # that the answers in hand may reach between them, which bounds the KV cache's growth
@@ -21,11 +20,6 @@ Result = TypeVar("Result")
 
 class _Worker(greenlet):
     pass
-
-
-def can_share(method: object, sampling: Sampling) -> bool:
-    """Rules and built-in methods can. A user's own class or processor may hold state, so it runs alone."""
-    return type(method).__module__.startswith("madlib.") and not sampling.processors
 
 
 def batches(items: Sequence[Result], max_tokens: int, most: int = ANSWER_TOKENS) -> list[Sequence[Result]]:

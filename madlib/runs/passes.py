@@ -20,8 +20,9 @@ from madlib.benchmarks.question import evidence_choices, evidence_row
 from madlib.common.errors import InputError, OutOfMemory
 from madlib.decoding.evidence import choice_logits
 from madlib.decoding.loop import generate
+from madlib.decoding.method import can_share
 from madlib.decoding.request import Request, WordLogits
-from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, can_share, together
+from madlib.decoding.together import QUESTIONS_AT_ONCE, batches, together
 from madlib.distortion import BRANCHES
 from madlib.extraction import assessment_prompt
 from madlib.media import Clip, ClipSource
