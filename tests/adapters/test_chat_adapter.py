@@ -136,20 +136,19 @@ def test_real_smolvlm2_equals_stock_generate_and_the_oracle(tmp_path):
         hf_hub_download(SMOLVLM, "model.safetensors")
     except OSError:
         pytest.skip(f"{SMOLVLM} cannot be downloaded")
-    clip = madlib.read_clip(Scene("duck", "dog").write(tmp_path / "duck.mp4"), end=0.5)
-    question = "Describe this video in one sentence."
-    video = clip.frames([index / 8 for index in range(4)]), 8
+    path, question = Scene("duck", "dog").write(tmp_path / "duck.mp4"), "Describe this video in one sentence."
+    video = madlib.read_clip(path).frames([index / 8 for index in range(16)]), 8
     model, oracle = madlib.load(SMOLVLM), ChatOracle(SMOLVLM, " ", (1, 1, 0))
     inputs = oracle.inputs(question, video, None)
     with torch.inference_mode():
         expected = oracle.network.generate(**inputs, do_sample=False, max_new_tokens=24)
-    base, mad = (ask(model, clip, question, method=method, max_new_tokens=24) for method in ("base", "mad"))
+    base, mad = (ask(model, path, question, method=method, max_new_tokens=24) for method in ("base", "mad"))
     assert base.tokens == expected[0, inputs["input_ids"].shape[1] :].tolist()
     assert "duck" in base.text
     assert ("duck" in mad.text, mad.finished, mad.weights.a) == (True, True, 0)
     assert mad.tokens[:1] == oracle.mad(question, video, steps=1)[1]
     # It takes a frame of zeros for padding.
-    assert ask(model, clip, question, distortion="masking", max_new_tokens=1, frames=madlib.Frames(max_frames=2)).tokens
+    assert ask(model, path, question, distortion="masking", max_new_tokens=1, frames=madlib.Frames(max_frames=2)).tokens
 
 
 @pytest.mark.parametrize("family", ["sighted_and_hearing", "qwen3_omni"])

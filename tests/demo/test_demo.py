@@ -19,7 +19,7 @@ from madlib.tools.training.evaluation import evaluate, naming, summarise
 
 def test_it_is_right_when_the_streams_agree_hallucinates_when_not_and_names_the_right_modality(demo):
     """One test, so that the two test processes do not each evaluate the model."""
-    scores = summarise(evaluate(demo, clips=60))
+    scores = summarise(evaluate(demo, clips=120))
     assert scores.loc[["all", "see", "hear"], ("agree", "base")].min() >= 90
     drop = scores["agree", "base"] - scores["disagree", "base"]
     assert drop[["all", "see", "hear"]].min() >= 15
@@ -28,7 +28,7 @@ def test_it_is_right_when_the_streams_agree_hallucinates_when_not_and_names_the_
 
 def test_it_names_what_one_clear_stream_holds_in_any_colour(demo):
     assert demo.adapter.layer_count >= 6
-    assert min(naming(demo, repeats=1).values()) >= 98
+    assert min(naming(demo, repeats=2).values()) >= 98
 
 
 def test_it_is_small_and_runs_exactly_through_the_real_adapter(demo, tmp_path):
